@@ -1,0 +1,44 @@
+-- Internal. The spellings of an address to listen on.
+local uv = require "luv"
+
+local M = {}
+
+local ALIASES = { localhost = { "127.0.0.1", "::1" }, ["*"] = { "0.0.0.0", "::" } }
+
+---@class fn.Address
+---@field ip string
+---@field port? integer
+---@field optional boolean it came from an alias, and this host may lack its family
+
+---@param text string
+---@return fn.Address[]?, string?
+function M.parse(text)
+  local host, port = text:match "^%[(.*)%]:(%d+)$"
+  if not host then
+    host, port = text:match "^([^:]*):(%d+)$"
+  end
+  host = host or text:match "^%[(.*)%]$" or text
+  port = port and math.tointeger(tonumber(port)) or port and -1
+  if port and (port < 0 or port > 65535) then return nil, ("the port of %q is out of range"):format(text) end
+  local alias = ALIASES[host == "" and "*" or host]
+  if alias then
+    return { { ip = alias[1], port = port, optional = false }, { ip = alias[2], port = port, optional = true } }
+  end
+  if host:find "^%d+$" or not uv.getaddrinfo(host, nil, { numerichost = true }) then
+    return nil, ("%q is no address: write localhost, *, 10.0.0.5, 10.0.0.5:8080 or [::1]:8080"):format(text)
+  end
+  return { { ip = host, port = port, optional = false } }
+end
+
+---@param texts string[]
+---@return string[]?, string?
+function M.check_list(texts)
+  if #texts == 0 then return nil, "name at least one address" end
+  for _, text in ipairs(texts) do
+    local parsed, why = M.parse(text)
+    if not parsed then return nil, why end
+  end
+  return texts
+end
+
+return M

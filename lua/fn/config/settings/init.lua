@@ -1,0 +1,32 @@
+-- Internal. Every setting, once: the source of defaults, FN_* names, checks and the manual's table.
+
+---A setting's `key` is its dotted path in config.lua and in the loaded `fn.Settings` table.
+---@class fn.Setting
+---@field key string
+---@field type "string"|"boolean"|"integer"|"size"|"time"|"words"|"list"|"table"|"function"
+---@field doc string
+---@field default? any as config.lua would give it, or a function(settings, getenv) of the settings before it
+---@field shown_default? string how the manual describes a computed default
+---@field env? string the variable that sets it
+---@field env_file? boolean `{env}_FILE` may name a file that holds the value
+---@field env_unit? "ms"|"duration"|"MiB" what a bare number in the variable means; "duration" is Go's syntax
+---@field flag? string the command-line option that sets it, such as "--port"
+---@field choices? string[]
+---@field min? number
+---@field max? number
+---@field zero_is? "none"|"default" what 0 means; "none" loads as math.huge
+---@field secret? boolean never printed
+---@field reload? boolean a change applies without a restart
+---@field check? fun(value: any, settings: fn.Settings): any, string? returns the value to keep, or nil and why not
+
+---Loaded settings. A size is bytes, a time milliseconds, "never" math.huge; words and lists are string[].
+---@class fn.Settings
+---@field [string] any
+
+---@type fn.Setting[]
+local all = {}
+for _, section in ipairs { "server", "http", "database", "log", "agent", "host", "driver", "scripts" } do
+  local settings = require("fn.config.settings." .. section)
+  table.move(settings, 1, #settings, #all + 1, all)
+end
+return all

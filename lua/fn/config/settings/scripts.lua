@@ -1,0 +1,5 @@
+-- Internal. Hooks, policies and their budgets.
+
+---@type fn.Setting[]
+return {
+}

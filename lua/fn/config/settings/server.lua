@@ -1,0 +1,89 @@
+-- Internal. What this node is, and where it is reached.
+local address = require "fn.config.address"
+
+---@param origins string[]
+---@return string[]?, string?
+local function check_origins(origins)
+  for i, origin in ipairs(origins) do
+    origins[i] = origin:lower()
+    if origin ~= "*" and not origins[i]:find "^%a[%w+.-]*://[^%s/]" then
+      return nil, ("%q is no origin: write it as https://example.com, or *"):format(origin)
+    end
+  end
+  return origins
+end
+
+---@type fn.Setting[]
+return {
+  {
+    key = "node_type",
+    type = "string",
+    choices = { "full", "api" },
+    default = "full",
+    env = "FN_NODE_TYPE",
+    env_file = true,
+    flag = "--node-type",
+    doc = "What this node does.",
+  },
+  {
+    key = "port",
+    type = "integer",
+    min = 0,
+    max = 65535,
+    default = 8080,
+    env = "FN_PORT",
+    env_file = true,
+    flag = "--port",
+    doc = "The HTTP port of every `listen` address that names none.",
+  },
+  {
+    key = "listen",
+    type = "list",
+    default = { "localhost" },
+    env = "FN_LISTEN",
+    flag = "--listen",
+    check = address.check_list,
+    doc = "Addresses to serve on, each `IP`, `IP:PORT` or `[IPv6]:PORT`. `localhost` is both loopback "
+      .. "addresses and `*` every interface. Whoever reaches the API can run containers on the host.",
+  },
+  {
+    key = "public_url",
+    type = "string",
+    env = "FN_PUBLIC_LB_URL",
+    env_file = true,
+    shown_default = "the request's host",
+    check = function(url) return (url:gsub("/$", "")) end,
+    doc = "The base of the endpoint annotations.",
+  },
+  {
+    key = "request_id_header",
+    type = "string",
+    env = "FN_RID_HEADER",
+    doc = "A request header whose value is logged as `fn_request_id`.",
+  },
+  {
+    key = "cors.origins",
+    type = "list",
+    default = {},
+    env = "FN_API_CORS_ORIGINS",
+    env_file = true,
+    check = check_origins,
+    doc = "Origins that browsers may call from, or `*`. Empty turns CORS off.",
+  },
+  {
+    key = "cors.headers",
+    type = "list",
+    default = { "Origin", "Content-Length", "Content-Type" },
+    env = "FN_API_CORS_HEADERS",
+    env_file = true,
+    doc = "Request headers that those origins may send.",
+  },
+  {
+    key = "timeouts.shutdown",
+    type = "time",
+    default = "6m",
+    env = "FN_SHUTDOWN_TIMEOUT",
+    env_unit = "duration",
+    doc = "How long accepted calls and their hooks may take after SIGINT or SIGTERM. A second signal ends it.",
+  },
+}

@@ -1,0 +1,75 @@
+---@meta
+-- Internal. What the agent asks of whatever runs containers.
+--
+-- Every operation may wait, can be cancelled, and has no time limit of its own: the agent sets those.
+-- A failure is `nil, fn.Error`.
+
+---@class fn.Driver
+---@field handle fun(self, task: fn.DriverTask): fn.Handle does no I/O
+---@field pool_key fun(self, extensions: table<string, string>?): string what of them shapes a container
+---@field ping fun(self): true?, fn.Error?
+---@field close fun(self) stops its background work and removes what that made; the handles are closed first
+
+---What a driver is opened with.
+---@class fn.DriverOptions
+---@field settings fn.Settings
+---@field label string this server's, the same after a restart
+---@field choose_network fun(networks: {name: string, containers: integer}[], task: fn.DriverTask): string?
+---@field pull_retry fun(attempt: integer, err: fn.PullError): number|false milliseconds until the next try
+
+---@class fn.PullError: fn.Error
+---@field image string
+---@field engine_status? integer absent if the engine could not be reached
+---@field temporary boolean the driver's view of whether another try might succeed
+
+---One container to run. A limit that is absent is not applied.
+---@class fn.DriverTask
+---@field id string
+---@field app_id? string tasks of one app may reuse what another left, such as a network namespace
+---@field fn? fn.Fn for `choose_network`
+---@field image string
+---@field command? string[]
+---@field env? table<string, string>
+---@field input? string standard input
+---@field volumes? {host: string, container: string}[]
+---@field work_dir? string
+---@field memory? integer bytes
+---@field cpus? integer milli-CPUs
+---@field fs_size? integer bytes
+---@field tmpfs_size? integer bytes
+---@field tmpfs_inodes? integer
+---@field pids? integer
+---@field ulimits? {nofile: integer?, memlock: integer?, sigpending: integer?, msgqueue: integer?}
+---@field stdout? fun(bytes: string) called from the loop with pieces of any size; must not wait
+---@field stderr? fun(bytes: string)
+---@field syslog? {url: string, tag: string} has the engine ship the output; the agent ships it itself
+---@field socket? {folder: string, mount: string} a folder under `sockets.path`, and where the container sees it
+---@field no_network? boolean
+---@field extensions? table<string, string> such as FN_REGISTRY_TOKEN
+---@field stats? fun(usage: fn.Usage) receives each sample that the driver takes
+---@field lifecycle? fn.Lifecycle
+
+---Totals since the container started.
+---@class fn.Usage
+---@field cpu_ms number
+---@field peak_memory integer bytes
+
+---@class fn.Exit
+---@field status "success"|"error"|"timeout"|"killed"|"cancelled"
+---@field exit_code? integer
+---@field out_of_memory? boolean
+
+---One container, from its image to its removal. The steps come in this order.
+---@class fn.Handle
+---@field task fn.DriverTask
+---@field validate_image fun(self): {id: string}|false|nil, fn.Error? false if it has to be pulled first
+---@field pull_image fun(self, ms: number): true?, fn.Error? the pull is shared, and outlives its caller by up to `ms`
+---@field refresh_image fun(self, ms: number): true?, fn.Error? pulls again if the image came from a registry
+---@field options fun(self): table what `create` will send; may be changed until then
+---@field create fun(self): true?, fn.Error?
+---@field run fun(self): true?, fn.Error? attaches and starts
+---@field wait fun(self, ms: number?): fn.Exit?, fn.Error? until it has ended and its output has been delivered
+---@field freeze fun(self): true?, fn.Error?
+---@field thaw fun(self): true?, fn.Error? fails if the container died, or was killed, while frozen
+---@field usage fun(self): number?, integer? fn.Usage's two figures, as fresh as can be had without waiting
+---@field close fun(self): true?, fn.Error? removes it, after any step; safe twice, and to try again if it fails

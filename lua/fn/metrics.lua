@@ -1,0 +1,184 @@
+-- Prometheus metrics. Declaring a name again gives the same metric, so a reloaded script keeps its counts.
+local M = {}
+
+---Beyond this, a metric's further label values share one series, labelled "other".
+local MAX_SERIES = 1000
+local MAX_METRICS = 500
+local MAX_LABEL_BYTES = 255
+local DEFAULT_BUCKETS = { 1, 10, 50, 100, 250, 500, 1000, 10000, 60000, 120000 }
+
+---@class fn.MetricOptions
+---@field name string
+---@field help? string
+---@field labels? string[]
+---@field buckets? number[] a histogram's upper bounds, ascending
+---@field collect? fun(metric: fn.Metric) sets the values just before each scrape
+
+---One combination of label values.
+---@class fn.Series
+---@field value number a histogram's sum
+---@field package labels string
+---@field package buckets number[]
+---@field package counts integer[]
+local Series = {}
+Series.__index = Series
+
+---@param amount? number 1 by default
+function Series:add(amount) self.value = self.value + (amount or 1) end
+
+---@param value number
+function Series:set(value) self.value = value + 0 end
+
+---@param value number
+function Series:observe(value)
+  local buckets, counts, slot = self.buckets, self.counts, 1
+  while buckets[slot] and value > buckets[slot] do
+    slot = slot + 1
+  end
+  self.value, counts[slot] = self.value + value, (counts[slot] or 0) + 1
+end
+
+---@class fn.Metric
+---@field package kind string
+---@field package options fn.MetricOptions
+---@field package series table<string, fn.Series>
+---@field package count integer
+local Metric = {}
+Metric.__index = Metric
+
+local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
+
+---@param value any
+---@return string
+local function label_text(value)
+  local text = tostring(value):sub(1, MAX_LABEL_BYTES)
+  if not utf8.len(text) then text = text:gsub("[\128-\255]", "?") end
+  return (text:gsub('[%c\\"]', function(byte) return ESCAPES[byte] or "?" end))
+end
+
+---@param names string[]
+---@param values any[]
+---@return string
+local function format_labels(names, values)
+  local parts = {}
+  for i, name in ipairs(names) do
+    parts[i] = ('%s="%s"'):format(name, label_text(values[i] == nil and "other" or values[i]))
+  end
+  return table.concat(parts, ",")
+end
+
+---The series with these label values, in the order declared. Keep it if you use it often.
+---@param ... string|number|boolean
+---@return fn.Series
+function Metric:with(...)
+  local names = self.options.labels or {}
+  if select("#", ...) ~= #names then error(("%s takes %d label values"):format(self.options.name, #names), 2) end
+  local labels = format_labels(names, { ... })
+  if not self.series[labels] and self.count >= MAX_SERIES then labels = format_labels(names, {}) end
+  if not self.series[labels] then
+    local series = { value = 0, labels = labels, counts = {}, buckets = self.options.buckets or DEFAULT_BUCKETS }
+    self.series[labels], self.count = setmetatable(series, Series), self.count + 1
+  end
+  return self.series[labels]
+end
+
+---Forgets the series with these label values.
+---@param ... string|number|boolean
+function Metric:remove(...)
+  local labels = format_labels(self.options.labels or {}, { ... })
+  if self.series[labels] then
+    self.series[labels], self.count = nil, self.count - 1
+  end
+end
+
+local metrics, metric_count = {}, 0 ---@type table<string, fn.Metric>, integer
+
+---@param kind string
+---@param options fn.MetricOptions
+---@return fn.Metric
+local function declare(kind, options)
+  local name = options.name
+  if type(name) ~= "string" or not name:find "^[%a_:][%w_:]*$" then error(("bad metric name %q"):format(name), 2) end
+  for _, label in ipairs(options.labels or {}) do
+    if not label:find "^%a[%w_]*$" or label == "le" then error(("bad label name %q"):format(label), 2) end
+  end
+  local known = metrics[name]
+  if not known then
+    if metric_count >= MAX_METRICS then error(("more than %d metrics"):format(MAX_METRICS), 2) end
+    known = setmetatable({ kind = kind, options = options, series = {}, count = 0 }, Metric)
+    metrics[name], metric_count = known, metric_count + 1
+  elseif known.kind ~= kind or table.concat(known.options.labels or {}, ",") ~= table.concat(options.labels or {}, ",") then
+    error(("%s is already a %s, or has other labels"):format(name, known.kind), 2)
+  end
+  known.options = options
+  return known
+end
+
+---@param options fn.MetricOptions
+---@return fn.Metric
+function M.counter(options) return declare("counter", options) end
+
+---@param options fn.MetricOptions
+---@return fn.Metric
+function M.gauge(options) return declare("gauge", options) end
+
+---@param options fn.MetricOptions
+---@return fn.Metric
+function M.histogram(options) return declare("histogram", options) end
+
+---@param map table<string, any>
+---@return string[]
+local function sorted_keys(map)
+  local keys = {}
+  for key in pairs(map) do
+    keys[#keys + 1] = key
+  end
+  table.sort(keys)
+  return keys
+end
+
+---@param lines string[]
+---@param name string
+---@param labels string
+---@param value number
+local function add_sample(lines, name, labels, value)
+  local text = value ~= value and "NaN" or tostring(math.tointeger(value) or value):gsub("inf", "Inf")
+  lines[#lines + 1] = (labels == "" and "%s%s %s" or "%s{%s} %s"):format(name, labels, text)
+end
+
+---@param lines string[]
+---@param name string
+---@param series fn.Series
+local function add_histogram(lines, name, series)
+  local total, prefix = 0, series.labels == "" and "" or series.labels .. ","
+  for slot = 1, #series.buckets + 1 do
+    total = total + (series.counts[slot] or 0)
+    add_sample(lines, name .. "_bucket", ('%sle="%s"'):format(prefix, series.buckets[slot] or "+Inf"), total)
+  end
+  add_sample(lines, name .. "_sum", series.labels, series.value)
+  add_sample(lines, name .. "_count", series.labels, total)
+end
+
+---@return string text every metric, in Prometheus's text format
+function M.render()
+  local lines = {}
+  for _, name in ipairs(sorted_keys(metrics)) do
+    local metric = metrics[name]
+    if metric.options.collect then pcall(metric.options.collect, metric) end
+    if metric.count > 0 then
+      lines[#lines + 1] = ("# HELP %s %s"):format(name, ((metric.options.help or name):gsub("[\\\n]", ESCAPES)))
+      lines[#lines + 1] = ("# TYPE %s %s"):format(name, metric.kind)
+    end
+    for _, labels in ipairs(sorted_keys(metric.series)) do
+      if metric.kind == "histogram" then
+        add_histogram(lines, name, metric.series[labels])
+      else
+        add_sample(lines, name, labels, metric.series[labels].value)
+      end
+    end
+  end
+  lines[#lines + 1] = ""
+  return table.concat(lines, "\n")
+end
+
+return M

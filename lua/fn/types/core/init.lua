@@ -1,0 +1,24 @@
+---@meta fn.core
+-- Internal. Types of the C core; each file here describes the binding of the same name in csrc/bind/.
+
+---@class fn.core
+---@field clock fn.core.clock
+---@field embedded fn.core.embedded
+---@field process fn.core.process
+local core = {}
+
+---@class fn.core.clock
+---@field now fun(): number monotonic milliseconds
+---@field unix_ms fun(): integer
+---@field id fun(machine: integer, counter: integer): string
+
+---@class fn.core.embedded
+---@field read fun(name: string): string? a file of the lua/ tree, by its path below lua/
+---@field names fun(): string[]
+
+---@class fn.core.process
+---@field on_error fun(handler: fun(traceback: string)) receives the errors of callbacks
+---@field open_handles fun(): table<string, integer> the handles that keep the loop alive, by type
+---@field raise_file_limit fun(): integer?, string?
+
+return core

@@ -1,0 +1,97 @@
+---@meta
+-- Internal. What the server, the store, the agent and the scripts hand to each other.
+
+---Header lines as one string, each `Canonical-Name: value\r\n`. fn.headers reads and edits them.
+---@alias fn.Headers string
+
+---What a client gets.
+---@class fn.Reply
+---@field status integer
+---@field headers fn.Headers without Content-Length, which the connection adds
+---@field body? string|fn.Body whoever sends the reply closes it
+---@field streamed? boolean it has been sent already, through the call's responder
+
+---A request to the HTTP server.
+---@class fn.Request
+---@field method string
+---@field target string as received
+---@field path string decoded
+---@field headers fn.Headers
+---@field query fun(self): table<string, string> the first value of each parameter, decoded; empty ones are left out
+---@field base_url fun(self): string `public_url`, else the scheme and host that the client used
+---@field text fun(self): string?, fn.Error? waits for a body of at most `limits.api_body_size`
+
+---@class fn.Route
+---@field method string
+---@field path string such as "/v2/apps/:app_id"; a last "*name" takes the rest, from its slash on
+---@field handle fun(request: fn.Request, ...: string): fn.Reply?, fn.Error? gets the parameters in order
+
+---The look-ups of the call path. A hit in the cache returns the same table as before and does not wait.
+---@class fn.Catalog
+---@field app fun(self, id: string): fn.App?, fn.Error?
+---@field app_by_name fun(self, name: string): fn.App?, fn.Error?
+---@field fn fun(self, id: string): fn.Fn?, fn.Error?
+---@field fn_by_name fun(self, app_id: string, name: string): fn.Fn?, fn.Error?
+---@field trigger_by_source fun(self, app_id: string, type: string, source: string): fn.Trigger?, fn.Error?
+
+---@class fn.Change
+---@field kind "app"|"fn"|"trigger"
+---@field action "create"|"update"|"delete"
+---@field old? fn.App|fn.Fn|fn.Trigger
+---@field new? fn.App|fn.Fn|fn.Trigger
+
+---How a call reaches its client before it has ended.
+---@class fn.Responder
+---@field accept fun(self, call: fn.Call) acknowledges a detached call
+---@field open fun(self, call: fn.Call, reply: fn.Reply) begins a streamed reply
+---@field write fun(self, piece: fn.Body): boolean waits until the client can take more; false once it has left
+
+---One call of a function.
+---@class fn.Call
+---@field id string
+---@field app fn.App
+---@field fn fn.Fn
+---@field trigger? fn.Trigger
+---@field gateway boolean it came through /t, so its headers are mapped to and from Fn-Http-*
+---@field method string
+---@field url string absolute, encoded as received
+---@field headers fn.Headers the client's, before any mapping
+---@field body string|fn.Body whole
+---@field client_ip? string
+---@field request_id? string
+---@field detached boolean
+---@field extensions? table<string, string>
+---@field responder fn.Responder
+---@field scripts fn.Scripts those in force when it arrived
+---@field script_view? table what hooks see of it; the scripts' own
+---@field created_at integer Unix milliseconds
+---@field began number task.now() on arrival
+---@field container_id? string set once it has a container
+---@field cold? boolean it was that container's first
+---@field queue_ms? number waiting for a container, less the next two
+---@field pull_ms? number
+---@field start_ms? number
+---@field thaw_ms? number
+---@field run_ms? number
+---@field duration_ms? number arrival to outcome; set, with the next three, before call_end
+---@field status? integer
+---@field error? fn.Error
+---@field reply? fn.Reply
+---@field cpu_ms? number
+---@field peak_memory? integer bytes
+
+---One loaded config.lua. No method raises because of a script.
+---@class fn.Scripts
+---@field settings fn.Settings
+---@field has table<string, boolean> by hook name; the methods below need not be called for an absent hook
+---@field request fun(self, call: fn.Call): fn.Reply?, fn.Error? neither, to go on; may replace call.app and call.fn
+---@field before_call fun(self, call: fn.Call): fn.Reply?, fn.Error? neither, to go on
+---@field after_call fun(self, call: fn.Call, reply: fn.Reply): fn.Reply?, fn.Error? the reply to send, or a failure
+---@field call_end fun(self, call: fn.Call) needed if `has.call_end` or `call.script_view`; also starts what was deferred
+---@field container_create fun(self, container: fn.ContainerInfo, handle: fn.Handle): true?, fn.Error?
+---@field container_close fun(self, container: fn.ContainerInfo)
+---@field before_change fun(self, change: fn.Change): true?, fn.Error?
+---@field after_change fun(self, change: fn.Change)
+---@field decide fun(self, policy: string, ...): any a valid answer, the default's if need be; never waits
+---@field view fun(self, call: fn.Call): table the call as scripts see it
+---@field custom table<string, boolean> the policies that config.lua replaces

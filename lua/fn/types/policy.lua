@@ -1,0 +1,63 @@
+---@meta
+-- What policies are given. Times are milliseconds, sizes bytes and CPU milli-CPUs. The tables are valid while
+-- the policy runs, and are for reading only.
+
+---@class fn.NodeInfo
+---@field settings fn.Settings
+---@field memory number the total that containers may reserve
+---@field free_memory number
+---@field cpus number
+---@field free_cpus number
+---@field waiting integer calls, in all pools
+---@field processors integer
+---@field cpu_load fun(): number how busy the host's processors have lately been, 0 to 1
+
+---The containers of one function, and the calls that wait for them.
+---@class fn.PoolInfo
+---@field app fn.App
+---@field fn fn.Fn
+---@field node fn.NodeInfo
+---@field memory integer what each container reserves
+---@field cpus integer
+---@field min_warm integer the annotation, capped; 0 without it
+---@field max_containers number the annotation, capped; math.huge without a limit
+---@field containers integer starting + idle + busy
+---@field starting integer
+---@field idle integer frozen ones too
+---@field busy integer
+---@field waiting integer calls
+---@field calls integer served so far
+---@field stalled_ms number for how long calls have waited with none being served
+---@field waited_ms number the time that calls have spent waiting for busy containers since the last launch
+---@field running_ms number for how long the most recently placed call, if it is still running, has run
+---@field call_ms? number the recent average of a call
+---@field start_ms? number the recent average of a start, without the pull
+
+---@class fn.ContainerInfo
+---@field id string
+---@field app fn.App
+---@field fn fn.Fn
+---@field pool fn.PoolInfo
+---@field state "starting"|"idle"|"frozen"|"busy"|"removing"
+---@field memory integer
+---@field cpus integer
+---@field calls integer served so far
+---@field age_ms number since it became ready; 0 while it starts
+---@field idle_ms number since its last call ended, or since it became ready
+---@field start_ms number what its start took, without the pull
+---@field reason? string in container_close: why it went
+
+---@class fn.Need
+---@field memory number what is missing, after counting what is already on its way back
+---@field cpus number
+
+---A policy answers at once. Returning nil leaves the decision to the default.
+---@class fn.Policies
+---@field admit? fun(call: table, pool: fn.PoolInfo): number|boolean|nil no container is idle: how long may it wait? false refuses with 503
+---@field launch? fun(pool: fn.PoolInfo): boolean? start one more container?
+---@field freeze? fun(container: fn.ContainerInfo): number|false|nil idle time before freezing; false for never
+---@field keep_idle? fun(container: fn.ContainerInfo): number? idle time before removal; math.huge for ever
+---@field evict? fun(candidates: fn.ContainerInfo[], need: fn.Need, pool: fn.PoolInfo): fn.ContainerInfo[]? whom to remove for `pool`
+---@field network? fun(networks: {name: string, containers: integer}[], fn: fn.Fn): string|false|nil false for the engine's default
+---@field pull_retry? fun(attempt: integer, err: fn.PullError): number|false|nil pause before the next try; false gives up
+---@field pool_key? fun(call: table): string? calls share containers only if this agrees too

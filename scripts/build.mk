@@ -1,0 +1,65 @@
+# Compiles $(BUILD)/fnserver. SANITIZE=1 adds ASan and UBSan.
+
+PACKAGES := lua5.4 libuv libcurl sqlite3 openssl libnghttp2 libprotobuf-c
+# Their libraries are opened when a database URL asks for them, to keep an idle server small.
+HEADER_ONLY_PACKAGES := libpq libmariadb
+
+# Debian 12 has no libllhttp-dev; node-llhttp installs the same sources.
+ifeq ($(shell pkg-config --exists libllhttp 2>/dev/null && echo found),found)
+PACKAGES += libllhttp
+else
+LLHTTP_SOURCES ?= /usr/share/llhttp
+LLHTTP_INCLUDE ?= /usr/share/include/llhttp
+LLHTTP_FLAGS := -isystem $(LLHTTP_INCLUDE)
+LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
+endif
+ARGPARSE ?= /usr/share/lua/5.4/argparse.lua
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
+ifdef SANITIZE
+MODE_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=undefined -fno-omit-frame-pointer
+else
+MODE_FLAGS := -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
+endif
+FN_CPPFLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -I$(BUILD)/gen $(LLHTTP_FLAGS) \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) $(HEADER_ONLY_PACKAGES)))
+FN_CFLAGS = $(FN_CPPFLAGS) -fPIE $(MODE_FLAGS) $(CPPFLAGS) $(CFLAGS)
+FN_LDFLAGS = -pie -Wl,-z,relro,-z,now,--as-needed $(MODE_FLAGS) $(LDFLAGS)
+FN_LIBS = -llua5.4-luv -llua5.4-cjson $(shell pkg-config --libs $(PACKAGES)) -lm -ldl -pthread
+
+C_SOURCES := $(sort $(shell find csrc -name '*.c'))
+EMBEDDED := $(sort $(shell find lua -type f -not -path 'lua/fn/types/core/*'))
+BINDINGS := $(sort $(basename $(notdir $(wildcard csrc/bind/*.c))))
+OBJECTS := $(C_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/gen/embedded.o $(LLHTTP_OBJECTS)
+
+$(BUILD)/fnserver: $(OBJECTS)
+	@echo "LINK $@"
+	@$(CC) $(FN_LDFLAGS) -o $@ $(OBJECTS) $(FN_LIBS)
+
+$(BUILD)/%.o: %.c | $(BUILD)/gen/bindings.h
+	@mkdir -p $(@D)
+	@echo "CC   $<"
+	@$(CC) $(FN_CFLAGS) $(WARNINGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/llhttp/%.o: $(LLHTTP_SOURCES)/%.c
+	@mkdir -p $(@D)
+	@echo "CC   $<"
+	@$(CC) $(FN_CFLAGS) -c -o $@ $<
+
+$(BUILD)/gen/embedded.o: $(BUILD)/gen/embedded.c
+	@$(CC) $(FN_CFLAGS) -c -o $@ $<
+
+$(BUILD)/gen/embedded.c: scripts/embed.lua $(EMBEDDED) $(BUILD)/gen/embedded.list
+	@$(LUA) scripts/embed.lua argparse.lua=$(ARGPARSE) $(foreach f,$(EMBEDDED),$(f:lua/%=%)=$(f)) >$@.new
+	@mv $@.new $@
+
+# These two change only when a file is added or removed.
+write_if_changed = mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
+$(BUILD)/gen/embedded.list: FORCE
+	@$(call write_if_changed,$(EMBEDDED))
+$(BUILD)/gen/bindings.h: FORCE
+	@$(call write_if_changed,$(foreach name,$(BINDINGS),FN_BINDING($(name))))
+
+.PHONY: FORCE
+-include $(C_SOURCES:%.c=$(BUILD)/%.d)
