@@ -1,0 +1,63 @@
+-- The engine as its own client shows it, and the test function's image.
+local cleanup = require "spec.support.cleanup"
+local json = require "fn.json"
+local process = require "spec.support.process"
+local uv = require "luv"
+
+local M = {}
+
+local BUILD_MS = 180000
+
+-- The output of `docker ...`, which has to succeed.
+function M.cli(...) return process.output { "docker", ... } end
+
+-- A name that no other spec, here or in another checkout, uses.
+function M.unique_name() return ("fnspec-%08x%08x"):format(string.unpack("I4I4", uv.random(8))) end
+
+local built = {}
+
+-- The image that a script builds, or finds, and names.
+function M.built_by(script)
+  built[script] = built[script] or process.output({ script }, { timeout = BUILD_MS })
+  return built[script]
+end
+
+-- The test function's image. All specs share it: never remove or retag it.
+function M.image() return M.built_by "spec/support/function/build-image" end
+
+-- An image of the test function with an id of its own, removed when the spec file ends. `changes` are
+-- Dockerfile lines, such as "VOLUME /data". Giving a name again moves it to the new image.
+function M.derive(changes, name)
+  name = name or M.unique_name() .. ":1"
+  local container = M.cli("create", M.image())
+  local command = { "docker", "commit" }
+  for _, change in ipairs(changes or {}) do
+    table.insert(command, "--change=" .. change)
+  end
+  local id = process.output(table.move({ container, name }, 1, 2, #command + 1, command))
+  M.cli("rm", container)
+  cleanup.add(function() process.run { "docker", "rmi", "--force", id } end)
+  return name, id
+end
+
+-- What `docker inspect` says of a container or an image; nil if there is none.
+function M.inspect(name)
+  local result = process.run { "docker", "inspect", name }
+  return result.status == 0 and json.decode(result.stdout)[1] or nil
+end
+
+-- The full ids of the containers, running or not, of the server with this label.
+function M.containers(label)
+  local ids = {}
+  for id in M.cli("ps", "-aq", "--no-trunc", "--filter", "label=fn-agent-classifier=" .. label):gmatch "%x+" do
+    ids[#ids + 1] = id
+  end
+  return ids
+end
+
+function M.remove_containers(label)
+  local ids = M.containers(label)
+  if #ids > 0 then process.run { "docker", "rm", "--force", "--volumes", table.unpack(ids) } end
+end
+
+return M
