@@ -1,0 +1,188 @@
+#include "curl/transfer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { MAX_HEAD_SIZE = 256 * 1024 };
+
+static bool append(fn_curl_buffer *buffer, const char *data, size_t size) {
+  if (size == 0) return true;
+  if (size > buffer->capacity - buffer->size) {
+    size_t capacity = 2 * buffer->size + size;
+    char *grown = realloc(buffer->data, capacity);
+    if (!grown) return false;
+    buffer->data = grown;
+    buffer->capacity = capacity;
+  }
+  memcpy(buffer->data + buffer->size, data, size);
+  buffer->size += size;
+  return true;
+}
+
+/* Returns what libcurl's write callbacks do: anything but `size` ends the transfer. */
+static size_t keep(fn_transfer *transfer, fn_curl_buffer *buffer, uint64_t limit, const char *data,
+                   size_t size) {
+  if (size > limit - buffer->size) {
+    transfer->error = "the reply is too large";
+  } else if (!append(buffer, data, size)) {
+    transfer->error = "out of memory";
+  }
+  return transfer->error ? 0 : size;
+}
+
+bool fn_transfer_streams(const fn_transfer *transfer) {
+  return transfer->stream && transfer->status / 100 == 2;
+}
+
+static size_t on_header(char *line, size_t unit, size_t count, void *data) {
+  fn_transfer *transfer = data;
+  size_t size = unit * count;
+  if (transfer->status || size == 0) return size; /* a trailer */
+  if (line[0] != '\r' && line[0] != '\n') return keep(transfer, &transfer->head, MAX_HEAD_SIZE, line, size);
+  long status = 0;
+  curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
+  if (status < 200) {
+    transfer->head.size = 0;
+  } else {
+    transfer->status = (int)status;
+    fn_transfer_queue(transfer);
+  }
+  return size;
+}
+
+static size_t on_body(char *bytes, size_t unit, size_t count, void *data) {
+  fn_transfer *transfer = data;
+  fn_transfer_queue(transfer);
+  /* A stream's buffer is emptied after each of libcurl's turns, which bounds it. */
+  uint64_t limit = fn_transfer_streams(transfer) ? UINT64_MAX : transfer->max_size;
+  return keep(transfer, &transfer->body, limit, bytes, unit * count);
+}
+
+static size_t on_upload(char *bytes, size_t unit, size_t count, void *data) {
+  fn_transfer *transfer = data;
+  if (transfer->hijack && !transfer->opened) return CURL_READFUNC_PAUSE;
+  size_t size = fread(bytes, unit, count, transfer->upload);
+  return size > 0 ? size : CURL_READFUNC_ABORT;
+}
+
+static int on_progress(void *data, curl_off_t to_receive, curl_off_t received, curl_off_t to_send,
+                       curl_off_t sent) {
+  (void)to_receive, (void)received, (void)to_send;
+  fn_transfer *transfer = data;
+  if (transfer->opened && sent == transfer->upload_size) {
+    transfer->done = true;
+    fn_transfer_queue(transfer);
+  }
+  return 0;
+}
+
+static int set_headers(fn_transfer *transfer, fn_curl_bytes lines) {
+  while (lines.size > 0) {
+    const char *end = memchr(lines.data, '\n', lines.size);
+    if (!end) return -EINVAL;
+    size_t size = (size_t)(end - lines.data);
+    char *line = strndup(lines.data, size);
+    struct curl_slist *longer = line ? curl_slist_append(transfer->headers, line) : NULL;
+    free(line);
+    if (!longer) return -ENOMEM;
+    transfer->headers = longer;
+    lines = (fn_curl_bytes){end + 1, lines.size - size - 1};
+  }
+  curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
+  return 0;
+}
+
+static int open_upload(fn_transfer *transfer, const fn_curl_request *request) {
+  if (request->file) {
+    struct stat info;
+    transfer->upload = fopen(request->file, "rbe");
+    if (!transfer->upload || fstat(fileno(transfer->upload), &info) < 0) return -errno;
+    if (S_ISDIR(info.st_mode)) return -EISDIR;
+    transfer->upload_size = info.st_size;
+    return 0;
+  }
+  transfer->upload = fmemopen(transfer->sent.data, transfer->sent.size, "r");
+  return transfer->upload ? 0 : -ENOMEM;
+}
+
+static int set_body(fn_transfer *transfer, const fn_curl_request *request) {
+  CURL *easy = transfer->easy;
+  if (!request->file && !request->body.data) return 0;
+  if (!append(&transfer->sent, request->body.data, request->body.size)) return -ENOMEM;
+  transfer->upload_size = (curl_off_t)request->body.size;
+  if (request->file || request->hijack) {
+    int result = open_upload(transfer, request);
+    if (result < 0) return result;
+    curl_easy_setopt(easy, CURLOPT_POST, 1L);
+    curl_easy_setopt(easy, CURLOPT_READFUNCTION, on_upload);
+    curl_easy_setopt(easy, CURLOPT_READDATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, 1L); /* it could not be sent again after a stale one */
+  } else {
+    curl_easy_setopt(easy, CURLOPT_POSTFIELDS, transfer->sent.data ? transfer->sent.data : "");
+  }
+  curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, transfer->upload_size);
+  if (request->hijack) {
+    curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(easy, CURLOPT_XFERINFODATA, transfer);
+    curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
+  }
+  return 0;
+}
+
+static int set_text(CURL *easy, CURLoption option, const char *text) {
+  return !text || curl_easy_setopt(easy, option, text) == CURLE_OK ? 0 : -EINVAL;
+}
+
+static int set_route(CURL *easy, const fn_curl_request *request) {
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
+  curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
+#else
+  curl_easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS));
+#endif
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+  curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* or cancelling would block until a name lookup ends */
+#endif
+  curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+  curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+  curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+  if (request->ca) curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* trust that authority alone */
+  bool failed = set_text(easy, CURLOPT_URL, request->url) ||
+                set_text(easy, CURLOPT_CUSTOMREQUEST, request->method) ||
+                set_text(easy, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket) ||
+                set_text(easy, CURLOPT_PROXY, request->direct ? "" : NULL) ||
+                set_text(easy, CURLOPT_CAINFO, request->ca) || set_text(easy, CURLOPT_SSLCERT, request->cert) ||
+                set_text(easy, CURLOPT_SSLKEY, request->key);
+  return failed ? -EINVAL : 0;
+}
+
+int fn_transfer_prepare(fn_transfer *transfer, const fn_curl_request *request) {
+  CURL *easy = transfer->easy = curl_easy_init();
+  if (!easy) return -ENOMEM;
+  transfer->max_size = request->max_size;
+  transfer->stream = request->stream || request->hijack;
+  transfer->hijack = request->hijack;
+  curl_easy_setopt(easy, CURLOPT_PRIVATE, transfer);
+  curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->error_text);
+  curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);
+  curl_easy_setopt(easy, CURLOPT_HEADERDATA, transfer);
+  curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+  curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
+  if (strcmp(request->method, "HEAD") == 0) curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+  int result = set_route(easy, request);
+  if (result == 0) result = set_headers(transfer, request->headers);
+  return result == 0 ? set_body(transfer, request) : result;
+}
+
+void fn_transfer_free(fn_transfer *transfer) {
+  curl_easy_cleanup(transfer->easy);
+  curl_slist_free_all(transfer->headers);
+  if (transfer->upload) (void)fclose(transfer->upload);
+  free(transfer->sent.data);
+  free(transfer->head.data);
+  free(transfer->body.data);
+  free(transfer);
+}
