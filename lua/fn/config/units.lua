@@ -14,13 +14,14 @@ end
 ---@return number whole an integer, or math.huge if none is large enough
 local function to_integer(number) return math.tointeger(number) or math.huge end
 
+---@param text string
+---@return string literal a Lua string on one line
+function M.quote(text) return (("%q"):format(text):gsub("\\\n", "\\n")) end
+
 ---@param value any
----@return string
+---@return string text that names the value in a message
 function M.describe(value)
-  if type(value) == "string" then
-    local shown = #value > 80 and value:sub(1, 80) .. "..." or value
-    return (("%q"):format(shown):gsub("\\\n", "\\n"))
-  end
+  if type(value) == "string" then return M.quote(#value > 80 and value:sub(1, 80) .. "..." or value) end
   if value == nil or type(value) == "number" or type(value) == "boolean" then return tostring(value) end
   return "a " .. type(value)
 end

@@ -10,9 +10,11 @@
 ---@field env? string the variable that sets it
 ---@field env_file? boolean `{env}_FILE` may name a file that holds the value
 ---@field env_unit? "ms"|"duration"|"MiB" what a bare number in the variable means; "duration" is Go's syntax
+---@field env_signed? boolean a negative number in the variable means 0
+---@field env_lenient? boolean a bad value in the variable gives a warning and is ignored, as in Fn
 ---@field flag? string the command-line option that sets it, such as "--port"
 ---@field choices? string[]
----@field min? number
+---@field min? number 0 unless given
 ---@field max? number
 ---@field zero_is? "none"|"default" what 0 means; "none" loads as math.huge
 ---@field secret? boolean never printed

@@ -1,4 +1,24 @@
 -- Internal. The server's log.
+local units = require "fn.config.units"
+
+---Nothing is logged above `error`, which also tells why the server could not start.
+local LEVELS = {
+  debug = "debug",
+  info = "info",
+  warn = "warn",
+  warning = "warn",
+  error = "error",
+  fatal = "error",
+  panic = "error",
+}
+
+---@param name string
+---@return string?, string?
+local function check_level(name)
+  local level = LEVELS[name:lower()]
+  if not level then return nil, units.describe(name) .. " is not one of debug, info, warn, error" end
+  return level
+end
 
 ---@type fn.Setting[]
 return {
@@ -8,18 +28,22 @@ return {
     default = "info",
     env = "FN_LOG_LEVEL",
     env_file = true,
+    env_lenient = true,
     flag = "--log-level",
+    check = check_level,
     reload = true,
-    doc = "`debug`, `info`, `warn` or `error`.",
+    doc = "The least level that is logged: `debug`, `info`, `warn` or `error`.",
   },
   {
     key = "log.format",
     type = "string",
+    choices = { "text", "json" },
     default = "text",
     env = "FN_LOG_FORMAT",
     env_file = true,
+    env_lenient = true,
     reload = true,
-    doc = "`text` or `json`.",
+    doc = "How a line of the log is written.",
   },
   {
     key = "log.destination",
@@ -32,6 +56,7 @@ return {
   {
     key = "log.prefix",
     type = "string",
+    default = "fnserver",
     env = "FN_LOG_PREFIX",
     env_file = true,
     doc = "The syslog tag.",

@@ -1,0 +1,84 @@
+-- Internal. Environment variables: a setting's own, and those that match no setting.
+local nearest = require "fn.config.nearest"
+local schema = require "fn.config.settings"
+local text = require "fn.config.text"
+local values = require "fn.config.values"
+
+local M = {}
+
+---@param words string
+---@return table<string, true>
+local function set_of(words)
+  local set = {}
+  for word in words:gmatch "%S+" do
+    set[word] = true
+  end
+  return set
+end
+
+---Retired by Fn, or meant for its CLI or an FDK.
+local FOREIGN = set_of [[
+  FN_MQ_URL FN_EJECT_IDLE_MSECS FN_LOGSTORE_URL FN_LOCAL_DEBUG FN_LOCAL_DEBUG_PORT FN_API_URL FN_REGISTRY
+  FN_LISTENER FN_FORMAT]]
+
+---Fn's variables for features that have no setting here.
+local UNSUPPORTED = set_of [[
+  FN_GRPC_PORT FN_RUNNER_API_URL FN_RUNNER_ADDRESSES FN_PLACER FN_EXECUTION_HEADROOM FN_ZIPKIN_URL
+  FN_JAEGER_URL FN_PROCESS_COLLECTOR_LIST]]
+
+---@param getenv fun(name: string): string?
+---@return fun(name: string): string? getenv that trims values and takes an empty one as unset
+function M.trimming(getenv)
+  return function(name)
+    local value = values.trim(getenv(name) or "")
+    return value ~= "" and value or nil
+  end
+end
+
+---@param setting fn.Setting
+---@param getenv fun(name: string): string?
+---@return string? name of the variable that sets it
+---@return string? value nil if its file cannot be read
+---@return string? why_not
+function M.find(setting, getenv)
+  if not setting.env then return nil end
+  local value = getenv(setting.env)
+  if value then return setting.env, value end
+  local name = setting.env .. "_FILE"
+  local path = setting.env_file and getenv(name)
+  if not path then return nil end
+  local content, why = text.read(path)
+  if not content then return name, nil, why end
+  content = values.trim(content)
+  return content ~= "" and name or nil, content
+end
+
+---@param name string
+---@param valid_names string[]
+---@return string? warning
+local function warn_of(name, valid_names)
+  local meant, edits = nearest(name, valid_names)
+  if meant == name or FOREIGN[name] then return nil end
+  local base = name:gsub("_FILE$", "")
+  if UNSUPPORTED[base] then return name .. " is ignored: this release does not have that feature" end
+  if nearest(base, valid_names) == base then return ("%s is ignored; set %s itself"):format(name, base) end
+  return edits <= 2 and ("%s is ignored; did you mean %s?"):format(name, meant) or nil
+end
+
+---An FN_* name that is far from every setting's is left alone, since the operator's scripts may read it.
+---@param environment table<string, string>
+---@return string[] warnings about variables that were meant to have an effect, and have none
+function M.warnings(environment)
+  local valid_names, warnings = { "FN_CONFIG" }, {}
+  for _, setting in ipairs(schema) do
+    valid_names[#valid_names + 1] = setting.env
+    if setting.env_file then valid_names[#valid_names + 1] = setting.env .. "_FILE" end
+  end
+  for name, value in pairs(environment) do
+    if name:upper():find "^FN_" and value ~= "" then warnings[#warnings + 1] = warn_of(name, valid_names) end
+  end
+  table.sort(warnings)
+  return warnings
+end
+
+return M
