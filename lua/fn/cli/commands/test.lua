@@ -1,5 +1,5 @@
 -- Internal. `fnserver test`: busted inside this executable, so that specs can require its modules.
-local M = {}
+local M = { summary = "Run specs with busted, which gets all further arguments.", raw = true }
 
 ---@param args string[] busted's arguments
 ---@return integer exit_status

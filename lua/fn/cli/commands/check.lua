@@ -1,0 +1,14 @@
+-- Internal. `fnserver check`. Loading the configuration is the check, so only the verdict is left.
+local config_options = require "fn.cli.config_options"
+
+local M = { summary = "Check the configuration without starting.", needs_config = true }
+
+---@param config fn.Config
+---@return integer exit_status
+function M.run(_, config)
+  config_options.print_warnings(config)
+  print(config.path and config.path .. ": ok" or "ok (there is no config.lua; flags and variables were checked)")
+  return 0
+end
+
+return M

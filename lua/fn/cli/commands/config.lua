@@ -1,0 +1,38 @@
+-- Internal. `fnserver config`: each setting in force, and where it came from.
+local config_options = require "fn.cli.config_options"
+local keys = require "fn.config.keys"
+local manual = require "fn.config.manual"
+local values = require "fn.config.values"
+
+local M = { summary = "Show each setting and where it came from.", needs_config = true }
+
+---@param parser table
+function M.define(parser) parser:flag("--markdown", "Print the manual's table of settings."):hidden(true) end
+
+---@param setting fn.Setting
+---@param config fn.Config
+---@return string
+local function show(setting, config)
+  local value = keys.get(config.settings, setting.key)
+  if value == nil then return "(not set)" end
+  if setting.secret and config.sources[setting.key] ~= "default" then return "(hidden)" end
+  -- Any URL may carry a password.
+  return (values.format(setting, value):gsub('://[^/"]*@', "://(hidden)@"))
+end
+
+---@param args table
+---@param config fn.Config
+---@return integer exit_status
+function M.run(args, config)
+  if args.markdown then
+    io.write(manual.settings_table())
+    return 0
+  end
+  config_options.print_warnings(config)
+  for _, setting in ipairs(manual.sorted_settings()) do
+    print(("%-34s = %-28s -- %s"):format(setting.key, show(setting, config), config.sources[setting.key]))
+  end
+  return 0
+end
+
+return M

@@ -1,0 +1,60 @@
+-- Internal. The table of settings in docs/configuration.md.
+local schema = require "fn.config.settings"
+local values = require "fn.config.values"
+
+local M = {}
+
+local BARE_NUMBERS = { ms = "ms", duration = "s", MiB = "MiB" }
+
+---@return fn.Setting[] settings those at the top level first, then by key
+function M.sorted_settings()
+  local sorted = table.move(schema, 1, #schema, 1, {})
+  local function rank(setting) return (setting.key:find "%." and "2" or "1") .. setting.key end
+  table.sort(sorted, function(a, b) return rank(a) < rank(b) end)
+  return sorted
+end
+
+---@param setting fn.Setting
+---@return string
+local function default_cell(setting)
+  if setting.shown_default then return setting.shown_default end
+  if setting.default == nil then return "" end
+  if setting.default == 0 then return "`0`" end
+  if type(setting.default) == "function" then return "computed" end
+  return ("`%s`"):format(values.format(setting, (values.read(setting, setting.default))))
+end
+
+---@param setting fn.Setting
+---@return string
+local function names_cell(setting)
+  local names = {}
+  if setting.env then
+    local unit = setting.env_unit and (" (%s)"):format(BARE_NUMBERS[setting.env_unit]) or ""
+    names[1] = ("`%s`%s%s"):format(setting.env, unit, setting.env_file and " †" or "")
+  end
+  if setting.flag then names[#names + 1] = ("`%s`"):format(setting.flag) end
+  return table.concat(names, ", ")
+end
+
+---@param setting fn.Setting
+---@return string
+local function meaning_cell(setting)
+  if not setting.choices then return setting.doc end
+  return ("%s One of `%s`."):format(setting.doc, table.concat(setting.choices, "`, `"))
+end
+
+---@return string markdown
+function M.settings_table()
+  local rows = { "| Key | Type | Default | Variable, flag | Meaning |\n|---|---|---|---|---|\n" }
+  for _, setting in ipairs(M.sorted_settings()) do
+    local key = ("`%s`%s"):format(setting.key, setting.reload and " ↻" or "")
+    local cells = { key, setting.type, default_cell(setting), names_cell(setting), meaning_cell(setting) }
+    for i, cell in ipairs(cells) do
+      cells[i] = cell:gsub("|", "\\|")
+    end
+    rows[#rows + 1] = ("| %s |\n"):format(table.concat(cells, " | "))
+  end
+  return table.concat(rows)
+end
+
+return M

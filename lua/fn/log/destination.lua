@@ -1,0 +1,85 @@
+-- Internal. The places that the log can go: standard error, a file and syslog.
+local core = require "fn.core"
+local format = require "fn.log.format"
+local uv = require "luv"
+
+local M = {}
+
+local QUEUE_BYTES = 4 * 1024 * 1024
+local FLUSH_MS = 3000
+local STDERR = 2
+local OWNER_ONLY = tonumber("600", 8)
+local SYSLOG_SEVERITIES = { error = 3, warn = 4, info = 6, debug = 7 }
+
+---@class fn.LogDestination
+---@field write fun(line: string, level: string): integer, boolean the lines lost so far; whether it keeps up
+---@field close fun() writes what is queued, for a bounded time
+
+---Standard error, written at once. For commands that do not serve.
+---@type fn.LogDestination
+M.direct = {
+  write = function(line)
+    io.stderr:write(line)
+    return 0, true
+  end,
+  close = function() end,
+}
+
+---@param fd integer
+---@return fn.LogDestination?, string?
+local function open_descriptor(fd)
+  local writer, why = core.log.writer(fd, QUEUE_BYTES)
+  if not writer then return nil, why end
+  return {
+    write = function(line) return writer:add(line) end,
+    close = function()
+      writer:flush(FLUSH_MS)
+      writer:close()
+    end,
+  }
+end
+
+---@param url_path string
+---@return fn.LogDestination?, string?
+local function open_file(url_path)
+  local path = url_path:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end)
+  -- Without O_NONBLOCK, opening a FIFO that nobody reads would never end.
+  local flags = uv.constants.O_WRONLY | uv.constants.O_APPEND | uv.constants.O_CREAT | uv.constants.O_NONBLOCK
+  local fd, why = uv.fs_open(path, flags, OWNER_ONLY)
+  if not fd then return nil, why end
+  local destination, failure = open_descriptor(fd)
+  uv.fs_close(fd)
+  return destination, failure
+end
+
+---@param url string
+---@param tag string
+---@return fn.LogDestination?, string?
+local function open_syslog(url, tag)
+  local sender, why = require("fn.syslog").open(url)
+  if not sender then return nil, why end
+  local origin = ("%s %s[%d]"):format(uv.os_gethostname(), tag:gsub("[%c ]", "_"), uv.os_getpid())
+  return {
+    write = function(line, level)
+      sender:send(("<%d>%sZ %s: %s"):format(SYSLOG_SEVERITIES[level], format.now(), origin, line))
+      return 0, true
+    end,
+    close = function() sender:close() end,
+  }
+end
+
+---@param name string a value of `log.destination`
+---@param tag string for syslog
+---@return fn.LogDestination?, string?
+function M.open(name, tag)
+  if name == "stderr" then return open_descriptor(STDERR) end
+  local scheme, rest = name:match "^(%a+):(/.*)$"
+  scheme = scheme and scheme:lower()
+  if scheme == "udp" or scheme == "tcp" then return open_syslog(("%s:%s"):format(scheme, rest), tag) end
+  local path = scheme == "file" and (rest:match "^//(/.*)$" or rest:match "^/[^/].*$")
+  if path then return open_file(path) end
+  if name:find "^[^/]*:%d+$" then return open_syslog("udp://" .. name, tag) end
+  return nil, "write stderr, file:///path, udp://host:port or tcp://host:port"
+end
+
+return M
