@@ -136,7 +136,8 @@ fn_log_status fn_log_writer_add(fn_log_writer *writer, const char *line, size_t 
   } else {
     writer->dropped++;
   }
-  fn_log_status status = {writer->dropped, fits && !writer->failing && writer->queued <= writer->capacity / 2};
+  fn_log_status status = {writer->dropped,
+                          fits && !writer->failing && writer->queued <= writer->capacity / 2};
   uv_mutex_unlock(&writer->lock);
   return status;
 }

@@ -77,7 +77,9 @@ function M.main(words)
   if words[1] and not words[1]:find "^%-" then
     local named = find_command(words[1])
     if not named then
-      return fail(("unknown command %q; did you mean %s?"):format(words[1], (nearest(words[1], command_names()))))
+      return fail(
+        ("unknown command %q; did you mean %s?"):format(words[1], (nearest(words[1], command_names())))
+      )
     end
     if named.raw then return named.run(table.move(words, 2, #words, 1, {})) end
   end
@@ -88,7 +90,9 @@ function M.main(words)
   if command.raw then return fail(("%s must be the first argument"):format(args.command)) end
   if not command.needs_config then return command.run(args) end
   local config, faults = config_options.load(args)
-  if not config then return fail(faults --[[@as string]]) end
+  if not config then
+    return fail(faults --[[@as string]])
+  end
   return command.run(args, config)
 end
 

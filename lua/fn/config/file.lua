@@ -50,7 +50,9 @@ local function new_require(run)
       if not tostring(module):find(("module '%s' not found"):format(name), 1, true) then error(module, 0) end
       error(("module '%s' is not beside the configuration file, built in or installed"):format(name), 2)
     end
-    if loading[name] then error(("module '%s' requires itself, directly or through others"):format(name), 2) end
+    if loading[name] then
+      error(("module '%s' requires itself, directly or through others"):format(name), 2)
+    end
     loading[name] = true
     local _ <close> = setmetatable({}, { __close = function() loading[name] = nil end })
     local module = run:execute(path, name, path)
@@ -100,11 +102,14 @@ end
 function M.run(path)
   local run = new_run(path:match "^.*/" or "./")
   local chunk, why = run:compile(path)
-  if not chunk then return nil, why --[[@as string]] end
+  if not chunk then
+    return nil, why --[[@as string]]
+  end
   local ok, result = xpcall(chunk, function(raised) return locate(run, raised) end)
   if not ok then return nil, tostring(result) end
   if type(result) ~= "table" then
-    return nil, ("%s: the file must end with `return { ... }`, but it returns %s"):format(path, units.describe(result))
+    return nil,
+      ("%s: the file must end with `return { ... }`, but it returns %s"):format(path, units.describe(result))
   end
   return result, run.files
 end

@@ -47,7 +47,9 @@ function M.changed(old, new)
   local changed = {}
   for _, setting in ipairs(schema) do
     local key = setting.key
-    if not setting.reload and not same(keys.get(old, key), keys.get(new, key)) then changed[#changed + 1] = key end
+    if not setting.reload and not same(keys.get(old, key), keys.get(new, key)) then
+      changed[#changed + 1] = key
+    end
   end
   return changed
 end
@@ -103,7 +105,8 @@ function M.load(options)
   if path then
     found, files = read_file(path, faults)
   end
-  local result = resolve { path = path or DEFAULT_PATH, file = found, flags = options.flags or {}, getenv = getenv }
+  local result =
+    resolve { path = path or DEFAULT_PATH, file = found, flags = options.flags or {}, getenv = getenv }
   append(faults, result.faults)
   if #faults > 0 then return nil, table.concat(faults, "\n") end
   if not options.getenv then append(result.warnings, variables.warnings(uv.os_environ())) end

@@ -46,7 +46,9 @@ local function advise(key)
     end
   end
   table.sort(elsewhere)
-  return ("did you mean %s?"):format(#elsewhere > 0 and table.concat(elsewhere, " or ") or sibling or nearest(key, all))
+  return ("did you mean %s?"):format(
+    #elsewhere > 0 and table.concat(elsewhere, " or ") or sibling or nearest(key, all)
+  )
 end
 
 ---@param section table

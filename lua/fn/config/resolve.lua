@@ -39,7 +39,8 @@ end
 local function gather_offers(setting, inputs)
   local offers, key = {}, setting.key
   if inputs.file[key] ~= nil then
-    offers[1] = { source = inputs.path, label = ("%s: %s"):format(inputs.path, key), value = inputs.file[key] }
+    offers[1] =
+      { source = inputs.path, label = ("%s: %s"):format(inputs.path, key), value = inputs.file[key] }
   end
   local variable, text, unreadable = variables.find(setting, inputs.getenv)
   if variable and text then
@@ -78,12 +79,16 @@ end
 ---@param result fn.Resolution
 local function resolve_one(setting, inputs, result)
   local settings, default, default_fault = result.settings, setting.default, nil
-  if type(default) == "function" and setting.type ~= "function" then default = default(settings, inputs.getenv) end
+  if type(default) == "function" and setting.type ~= "function" then
+    default = default(settings, inputs.getenv)
+  end
   if default ~= nil then
     default, default_fault = accept(setting, default, nil, settings)
   end
   local offers = gather_offers(setting, inputs)
-  if default_fault and #offers == 0 then table.insert(result.faults, ("%s: %s"):format(setting.key, default_fault)) end
+  if default_fault and #offers == 0 then
+    table.insert(result.faults, ("%s: %s"):format(setting.key, default_fault))
+  end
 
   -- An offer that is overridden is checked too, or its fault would wait for the day the override goes.
   local chosen, source = default, "default"

@@ -1,7 +1,8 @@
 -- Internal. Times and sizes as people write them.
 local M = {}
 
-local MILLISECONDS = { ns = 1e-6, us = 1e-3, ["µs"] = 1e-3, ["μs"] = 1e-3, ms = 1, s = 1e3, m = 6e4, h = 36e5, d = 864e5 }
+local MILLISECONDS =
+  { ns = 1e-6, us = 1e-3, ["µs"] = 1e-3, ["μs"] = 1e-3, ms = 1, s = 1e3, m = 6e4, h = 36e5, d = 864e5 }
 
 ---In lower case. A letter alone is binary, as in Docker's options.
 local BYTES = { [""] = 1, b = 1 }

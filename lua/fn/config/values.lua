@@ -44,8 +44,12 @@ local function list_of(item_pattern)
     end
     if type(value) ~= "table" then return nil, "expected a list of strings, got " .. describe(value) end
     for key, item in pairs(value) do
-      if math.type(key) ~= "integer" then return nil, "expected a list, but it has the key " .. describe(key) end
-      if type(item) ~= "string" then return nil, ("item %d is %s, not a string"):format(key, describe(item)) end
+      if math.type(key) ~= "integer" then
+        return nil, "expected a list, but it has the key " .. describe(key)
+      end
+      if type(item) ~= "string" then
+        return nil, ("item %d is %s, not a string"):format(key, describe(item))
+      end
       if key ~= 1 and value[key - 1] == nil then return nil, ("item %d is nil"):format(key - 1) end
       items[key] = item
     end

@@ -41,7 +41,8 @@ local function quoter(escape_control, escape_invalid)
     if not utf8.len(sequence, 1, 1) then return (sequence:gsub(".", invalid)) end
     local code = utf8.codepoint(sequence)
     local char = utf8.char(code)
-    return (is_unsafe(code) and ("\\u%04x"):format(code) or char) .. sequence:sub(#char + 1):gsub(".", invalid)
+    return (is_unsafe(code) and ("\\u%04x"):format(code) or char)
+      .. sequence:sub(#char + 1):gsub(".", invalid)
   end
   return function(text)
     if not find(text, "^[ !#-[%]-~]*$") then

@@ -21,7 +21,10 @@ local function report_dropped()
   if counted == reported then return end
   local fields = { lines = counted - reported }
   reported = counted
-  destination.write(render("warn", "log lines were dropped: the destination was slow or full", fields), "warn")
+  destination.write(
+    render("warn", "log lines were dropped: the destination was slow or full", fields),
+    "warn"
+  )
 end
 
 ---@param level string
@@ -61,7 +64,11 @@ function M.open(settings)
   local opened, why = destinations.open(settings.destination, settings.prefix)
   destination = opened or destinations.open("stderr", settings.prefix) or destinations.direct
   if opened then return end
-  M.write("error", "cannot open the log's destination; using stderr", { to = settings.destination, error = why })
+  M.write(
+    "error",
+    "cannot open the log's destination; using stderr",
+    { to = settings.destination, error = why }
+  )
 end
 
 return M

@@ -7,7 +7,9 @@ local M = { summary = "Check the configuration without starting.", needs_config 
 ---@return integer exit_status
 function M.run(_, config)
   config_options.print_warnings(config)
-  print(config.path and config.path .. ": ok" or "ok (there is no config.lua; flags and variables were checked)")
+  print(
+    config.path and config.path .. ": ok" or "ok (there is no config.lua; flags and variables were checked)"
+  )
   return 0
 end
 
