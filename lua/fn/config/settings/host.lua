@@ -1,4 +1,13 @@
 -- Internal. The host's resources, socket folders and functions' output.
+local uv = require "luv"
+
+---The engine takes only absolute paths.
+---@param path string
+---@return string
+local function absolute(path)
+  if not path:find "^/" then path = uv.cwd() .. "/" .. path end
+  return (path:gsub("(.)/+$", "%1"))
+end
 
 ---@type fn.Setting[]
 return {
@@ -22,6 +31,7 @@ return {
     key = "sockets.path",
     type = "string",
     default = function(_, getenv) return getenv "TMPDIR" or "/tmp" end,
+    check = absolute,
     env = "FN_IOFS_PATH",
     shown_default = "`$TMPDIR`, else `/tmp`",
     doc = "The parent of the containers' socket folders. It must exist.",

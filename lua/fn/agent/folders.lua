@@ -1,0 +1,165 @@
+-- Internal. The folders in which containers put their sockets. What is inside one is the function's to write.
+local core = require "fn.core"
+local errors = require "fn.errors"
+local fs = require "fn.task.uv"
+local log = require "fn.log"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+local uv = require "luv"
+
+local M = {}
+
+local SOCKET_NAME = "lsnr.sock"
+---Some mounts send no events.
+local POLL_MS = 100
+---Removal gives its thread back this often, so that a huge folder holds up no other work in the pool.
+local REMOVAL_SLICE_MS = 20
+local MAX_REMOVAL_MS = 10 * 60 * 1000
+local OPEN_MODE, PRIVATE_MODE = tonumber("777", 8), tonumber("700", 8)
+
+local function start_mount(wake, path, options) core.folder.mount(path, options, wake) end
+local function start_removal(wake, path) core.folder.remove(path, REMOVAL_SLICE_MS, wake) end
+
+---@param path string
+---@return true?, fn.Error?
+local function remove_tree(path)
+  local deadline = task.now() + MAX_REMOVAL_MS
+  while true do
+    local removed, why, code = task.await(start_removal, path)
+    if removed then return true end
+    if code ~= "EAGAIN" or task.now() > deadline then
+      return nil, errors.internal(("cannot remove the socket folder %s: %s"):format(path, why))
+    end
+  end
+end
+
+---@class fn.Folder
+---@field path? string nil for the kind "none"
+---@field private removed? boolean
+local Folder = {}
+Folder.__index = Folder
+
+---Waits until something has the socket's name, without looking at what it is. With no folder, there is
+---nothing to wait for.
+---@return true
+function Folder:await_socket()
+  if not self.path then return true end
+  local changed, missed = sync.condition(), false
+  local watcher = assert(uv.new_fs_event())
+  local _ <close> = task.defer(function() watcher:close() end)
+  -- If the host is out of watches this fails, and the poll does the job.
+  watcher:start(self.path, {}, function(_, name)
+    if name == SOCKET_NAME then missed = not changed:notify_one() end
+  end)
+  while not fs.call(uv.fs_lstat, self.path .. "/" .. SOCKET_NAME) do
+    if not missed then changed:wait(POLL_MS) end
+    missed = false
+  end
+  return true
+end
+
+---Safe twice, and to try again if it fails.
+---@return true?, fn.Error?
+function Folder:remove()
+  if self.removed or not self.path then return true end
+  local removed, err = remove_tree(self.path)
+  self.removed = removed
+  return removed, err
+end
+
+---@alias fn.FolderKind "directory"|"tmpfs"|"none"
+
+---@class fn.Folders
+---@field package template string for mkdtemp
+---@field package kind fn.FolderKind
+---@field package mode integer
+---@field package tmpfs_options? string
+local Folders = {}
+Folders.__index = Folders
+
+---@param folders fn.Folders
+---@param path string
+---@param kind fn.FolderKind
+---@return true?, string?
+local function prepare(folders, path, kind)
+  if kind == "directory" then return fs.call(uv.fs_chmod, path, folders.mode) end
+  local options = ("mode=%o,%s"):format(folders.mode, folders.tmpfs_options or ""):gsub(",$", "")
+  local mounted, why = task.await(start_mount, path, options)
+  return mounted, why and ("cannot mount a tmpfs with %s: %s"):format(options, why)
+end
+
+---@param folders fn.Folders
+---@param kind fn.FolderKind
+---@return string? path, string? why
+local function make(folders, kind)
+  local path, why = fs.call(uv.fs_mkdtemp, folders.template)
+  if not path then return nil, why end
+  local prepared, why_not = prepare(folders, path, kind)
+  if prepared then return path end
+  remove_tree(path)
+  return nil, why_not
+end
+
+---Cannot be interrupted, so that a folder is never made without its caller learning of it.
+---@param container_id string
+---@param kind? fn.FolderKind by default, what the settings say; "none" is for a task that needs no socket
+---@return fn.Folder?, fn.Error?
+function Folders:create(container_id, kind)
+  kind = kind or self.kind
+  if kind == "none" then return setmetatable({}, Folder) end
+  local path, why = task.shield(make, self, kind)
+  if not path then
+    return nil, errors.internal(("cannot make a socket folder for %s: %s"):format(container_id, why))
+  end
+  return setmetatable({ path = path }, Folder)
+end
+
+---What the names of one server's folders start with: 48 bits of the label's FNV-1a hash tell servers apart.
+---@param label string
+---@return string
+local function name_prefix(label)
+  local hash = 0xcbf29ce484222325
+  for i = 1, #label do
+    hash = (hash ~ label:byte(i)) * 0x100000001b3
+  end
+  return ("iofs%012x"):format((hash ~ hash >> 48) & 0xffffffffffff)
+end
+
+---@param parent string
+---@param prefix string
+local function sweep(parent, prefix)
+  local listing, why = fs.call(uv.fs_scandir, parent)
+  if not listing then return log.warn("cannot look for leftover socket folders", { error = why }) end
+  for name in uv.fs_scandir_next, listing do
+    if name:find("^" .. prefix .. "%w%w%w%w%w%w$") then
+      local removed, err = remove_tree(parent .. "/" .. name)
+      if not removed then log.warn("a leftover socket folder stays", { error = assert(err).detail }) end
+    end
+  end
+end
+
+---Removes the folders that an earlier process with this label left, and proves that new ones can be made.
+---@param settings fn.Settings
+---@param label string
+---@return fn.Folders?, fn.Error?
+function M.open(settings, label)
+  local sockets, prefix = settings.sockets, name_prefix(label)
+  local folders = setmetatable({
+    template = ("%s/%sXXXXXX"):format(sockets.path, prefix),
+    kind = sockets.tmpfs and "tmpfs" or "directory",
+    mode = settings.containers.privileged and PRIVATE_MODE or OPEN_MODE,
+    tmpfs_options = sockets.tmpfs_options,
+  }, Folders)
+  local trial, why = task.shield(make, folders, folders.kind)
+  if not trial then
+    local text =
+      "cannot make socket folders in %s (sockets.path, FN_IOFS_PATH), which must exist and be writable"
+    local need = sockets.tmpfs and ", and sockets.tmpfs needs the right to mount" or ""
+    return nil, errors.new(500, text:format(sockets.path) .. need, { detail = why })
+  end
+  task.shield(remove_tree, trial)
+  sweep(sockets.path, prefix)
+  return folders
+end
+
+return M
