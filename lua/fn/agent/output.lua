@@ -1,0 +1,217 @@
+-- Internal. What containers print: cut into lines, capped, given to their calls, and passed on.
+local collectors = require "fn.agent.collectors"
+local log = require "fn.log"
+local task = require "fn.task"
+local timers = require "fn.task.timers"
+
+local now = task.now
+
+local M = {}
+
+---The engine delivers output after the function's reply, so a call keeps what comes this soon after its end.
+local GRACE_MS = 100
+local TAIL_BYTES = 2048
+local TRUNCATED = "-----max log size %d bytes exceeded, truncating log-----"
+
+---@alias fn.OutputChannel "stdout"|"stderr"
+
+---@class fn.OutputSource
+---@field container_id string
+---@field app fn.App
+---@field fn fn.Fn
+
+---@class fn.OutputOptions
+---@field settings fun(): fn.Settings those in force
+---@field on_line? fun(line: string, call_id: string?, source: fn.OutputSource) must not wait
+
+---One container's output. A stretch is a call with its grace, or the time between two calls; each has a cap.
+---@class fn.OutputStream: fn.Alarm
+---@field stdout fun(bytes: string)
+---@field stderr fun(bytes: string)
+---@field package options fn.OutputOptions
+---@field package source fn.OutputSource
+---@field package feed? fn.SyslogFeed
+---@field package call_id string|false
+---@field package grace_ends number|false set from a call's end until the next stretch
+---@field package taken integer bytes of this stretch, the dropped ones included
+---@field package unfinished table<fn.OutputChannel, string> lines that lack their end
+---@field package older string with `newer`, the latest output
+---@field package newer string
+---@field package closed boolean
+local Stream = {}
+Stream.__index = Stream
+
+---@param settings fn.Settings
+---@return boolean
+local function is_logged(settings) return log.enabled.debug and not settings.log.hide_function_output end
+
+---@param stream fn.OutputStream
+---@param channel fn.OutputChannel
+---@param line string
+local function emit(stream, channel, line)
+  if line == "" then return end
+  local options, source, call_id = stream.options, stream.source, stream.call_id or nil
+  if is_logged(options.settings()) then
+    local fields = { app_id = source.app.id, fn_id = source.fn.id, image = source.fn.image }
+    if call_id then
+      fields.user_log, fields.call_id = true, call_id
+    else
+      fields.tag, fields.container_id = "stderr", source.container_id
+    end
+    log.debug(line, fields)
+  end
+  if stream.feed then stream.feed:send(channel, line) end
+  if options.on_line then options.on_line(line, call_id, source) end
+end
+
+---@param stream fn.OutputStream
+---@return boolean
+local function has_unfinished(stream) return stream.unfinished.stdout ~= "" or stream.unfinished.stderr ~= "" end
+
+---@param stream fn.OutputStream
+local function flush(stream)
+  timers.clear(stream)
+  for channel, line in pairs(stream.unfinished) do
+    stream.unfinished[channel] = ""
+    emit(stream, channel, line)
+  end
+end
+
+---@param stream fn.OutputStream
+---@param call_id string|false
+local function begin_stretch(stream, call_id)
+  if stream.slot or has_unfinished(stream) then flush(stream) end
+  stream.call_id, stream.grace_ends, stream.taken = call_id, false, 0
+end
+
+---@param stream fn.OutputStream
+local function end_grace(stream) begin_stretch(stream, false) end
+
+---Without an unfinished line to flush, no alarm is needed: the next output notices that the grace is over.
+---@param stream fn.OutputStream
+local function flush_after_grace(stream)
+  if not stream.slot and has_unfinished(stream) then timers.set(stream, stream.grace_ends - now()) end
+end
+
+---@param text string
+---@param last integer where a piece would end
+---@return integer last moved back, if it would cut a UTF-8 character in two
+local function character_border(text, last)
+  for border = last, last - 3, -1 do
+    if text:byte(border + 1) & 0xc0 ~= 0x80 then return border end
+  end
+  return last
+end
+
+---@param stream fn.OutputStream
+---@param channel fn.OutputChannel
+---@param bytes string
+---@param max_line integer
+local function split(stream, channel, bytes, max_line)
+  local text, first = stream.unfinished[channel] .. bytes, 1
+  repeat
+    local newline = text:find("\n", first, true)
+    local stop = newline or #text + 1
+    while stop - first > max_line do
+      local last = character_border(text, first + max_line - 1)
+      emit(stream, channel, text:sub(first, last))
+      first = last + 1
+    end
+    if newline then
+      emit(stream, channel, text:sub(first, newline - 1))
+      first = newline + 1
+    end
+  until not newline
+  stream.unfinished[channel] = text:sub(first)
+end
+
+---@param stream fn.OutputStream
+---@param bytes string
+local function remember(stream, bytes)
+  if #bytes >= TAIL_BYTES then
+    stream.older, stream.newer = bytes:sub(-TAIL_BYTES), ""
+  elseif #stream.newer >= TAIL_BYTES then
+    stream.older, stream.newer = stream.newer, bytes
+  else
+    stream.newer = stream.newer .. bytes
+  end
+end
+
+---@param stream fn.OutputStream
+---@param channel fn.OutputChannel
+---@param bytes string
+local function receive(stream, channel, bytes)
+  remember(stream, bytes)
+  local settings = stream.options.settings()
+  if stream.closed or not (stream.feed or stream.options.on_line or is_logged(settings)) then return end
+  if stream.grace_ends and now() > stream.grace_ends then end_grace(stream) end
+
+  local limits = settings.limits
+  local room = limits.log_size - stream.taken
+  stream.taken = stream.taken + #bytes
+  if room < 0 then return end
+  if #bytes <= room then
+    split(stream, channel, bytes, limits.log_line)
+    if stream.grace_ends then flush_after_grace(stream) end
+  else
+    split(stream, channel, bytes:sub(1, room), limits.log_line)
+    flush(stream)
+    emit(stream, "stderr", TRUNCATED:format(limits.log_size))
+  end
+end
+
+---@param call_id string
+function Stream:begin_call(call_id) begin_stretch(self, call_id) end
+
+function Stream:end_call()
+  self.grace_ends = now() + GRACE_MS
+  flush_after_grace(self)
+end
+
+---The last 2 KiB that the container printed, whatever the cap dropped.
+---@return string
+function Stream:tail() return (self.older .. self.newer):sub(-TAIL_BYTES) end
+
+---Passes on the unfinished lines. Never waits, and is safe twice.
+function Stream:close()
+  if self.closed then return end
+  self.closed = true
+  flush(self)
+  if self.feed then self.feed:close() end
+end
+
+---@class fn.Outputs
+---@field private options fn.OutputOptions
+---@field private collectors fn.Collectors
+local Outputs = {}
+Outputs.__index = Outputs
+
+---@param source fn.OutputSource
+---@return fn.OutputStream
+function Outputs:open(source)
+  local stream = setmetatable({
+    options = self.options,
+    source = source,
+    feed = self.collectors:feed(source.app, source.fn),
+    call_id = false,
+    grace_ends = false,
+    taken = 0,
+    unfinished = { stdout = "", stderr = "" },
+    older = "",
+    newer = "",
+    closed = false,
+    ring = end_grace,
+  }, Stream)
+  stream.stdout = function(bytes) receive(stream, "stdout", bytes) end
+  stream.stderr = function(bytes) receive(stream, "stderr", bytes) end
+  return stream
+end
+
+---Waits a bounded time for syslog collectors to take what is queued. Close the streams first.
+function Outputs:close() self.collectors:close() end
+
+---@param options fn.OutputOptions
+---@return fn.Outputs
+function M.new(options) return setmetatable({ options = options, collectors = collectors.new() }, Outputs) end
+
+return M

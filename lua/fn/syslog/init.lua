@@ -1,0 +1,157 @@
+-- Internal. Ships messages to a syslog collector. A dead or slow one costs messages, never time.
+-- The server's own log may come through here, so nothing here logs.
+local errors = require "fn.errors"
+local links = require "fn.syslog.links"
+local metrics = require "fn.metrics"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+
+local M = {}
+
+local MAX_QUEUE_BYTES = 1 << 20
+local CONNECT_MS, WRITE_MS, FLUSH_MS = 10000, 30000, 1000
+local FIRST_PAUSE_MS, MAX_PAUSE_MS = 100, 10000
+local DEFAULT_PORT = 514
+local TIMED_OUT = errors.new(504, "timed out")
+
+local dropped = metrics.counter {
+  name = "fn_syslog_dropped",
+  help = "Messages that did not reach a syslog collector.",
+}
+
+---@class fn.SyslogOptions
+---@field ca_file? string the authorities that tcp+tls trusts; by default, the system's
+---@field on_outage? fun(why: string) called once each time the collector stops taking messages
+
+---@class fn.SyslogSender
+---@field private address fn.SyslogAddress
+---@field private options fn.SyslogOptions
+---@field private queue string[]
+---@field private queued_bytes integer
+---@field private in_flight integer messages taken from the queue and not yet written
+---@field private shipper? fn.Task runs while there is something to send
+---@field private link? fn.SyslogLink
+---@field private failing boolean
+---@field private settled fn.Condition notified when the shipper ends
+---@field private closed boolean
+local Sender = {}
+Sender.__index = Sender
+
+---@private
+function Sender:disconnect()
+  if self.link then self.link:close() end
+  self.link = nil
+end
+
+---Sends all that is queued. Messages wait in the queue for a connection, but none is written twice.
+---@private
+---@return true?, any why
+function Sender:ship_batch()
+  if not self.link or self.link.broken then
+    self:disconnect()
+    local link, why = task.timeout(CONNECT_MS, TIMED_OUT, links.connect, self.address, self.options.ca_file)
+    if not link then return nil, why end
+    self.link = link
+  end
+  local batch = self.queue
+  self.queue, self.queued_bytes, self.in_flight = {}, 0, #batch
+  local written, why = task.timeout(WRITE_MS, TIMED_OUT, self.link.write, self.link, batch)
+  self.in_flight = 0
+  if written then return true end
+  dropped:with():add(#batch)
+  self:disconnect()
+  return nil, why
+end
+
+---@private
+function Sender:ship()
+  self.shipper = task.current()
+  local _ <close> = task.defer(function()
+    self.shipper = nil
+    self.settled:notify_all()
+  end)
+  local pause = FIRST_PAUSE_MS
+  while self.queue[1] do
+    local shipped, why = self:ship_batch()
+    local was_failing = self.failing
+    self.failing = not shipped
+    if shipped then
+      pause = FIRST_PAUSE_MS
+    else
+      if not was_failing and self.options.on_outage then self.options.on_outage(tostring(why)) end
+      if self.closed then return end
+      task.sleep(pause)
+      pause = math.min(pause * 2, MAX_PAUSE_MS)
+    end
+  end
+end
+
+---Queues one message, or drops and counts it if the queue is full. Never waits.
+---@param message string whole, from its priority on, without framing
+function Sender:send(message)
+  if self.closed or self.queued_bytes >= MAX_QUEUE_BYTES then return dropped:with():add() end
+  self.queue[#self.queue + 1], self.queued_bytes = message, self.queued_bytes + #message
+  if self.shipper then return end
+  local shipper = task.spawn(self.ship, self)
+  if not shipper:ended() then self.shipper = shipper end
+end
+
+---In a task, first waits a bounded time for the queue to be sent. Safe twice.
+---@param ms? number that bound
+function Sender:close(ms)
+  if self.closed then return end
+  self.closed = true
+  if self.shipper and task.current() then task.shield(self.settled.wait, self.settled, ms or FLUSH_MS) end
+  local unsent = #self.queue + self.in_flight
+  if unsent > 0 then dropped:with():add(unsent) end
+  self.queue = {}
+  if self.shipper then self.shipper:cancel() end
+  self:disconnect()
+end
+
+---@param url string
+---@return fn.SyslogAddress?, string?
+local function parse(url)
+  local scheme, rest = url:match "^%s*([%a+]+)://(%g*)%s*$"
+  scheme = scheme and scheme:lower()
+  if scheme == "unix" or scheme == "unixgram" then
+    if not rest:find "^/." or #rest > 107 then
+      return nil, "a syslog socket needs an absolute path of 107 bytes at most"
+    end
+    return { scheme = scheme, path = rest }
+  end
+  if scheme ~= "udp" and scheme ~= "tcp" and scheme ~= "tcp+tls" then
+    return nil, "a syslog URL starts with udp://, tcp://, tcp+tls://, unix:// or unixgram://"
+  end
+  local authority = rest:match("^[^/?#]*"):match "[^@]*$"
+  local host, digits = authority:match "^%[([^%]]+)%]:?(%d*)$"
+  if not host then
+    host, digits = authority:match "^([^:%[%]]+):?(%d*)$"
+  end
+  local port = digits == "" and DEFAULT_PORT or tonumber(digits or "")
+  if not port or port < 1 or port > 65535 then
+    return nil, "a syslog URL needs a host, and a port from 1 to 65535"
+  end
+  return { scheme = scheme, host = host, port = port }
+end
+
+---Does no I/O: the first message makes the connection.
+---@param url string
+---@param options? fn.SyslogOptions
+---@return fn.SyslogSender?, string? why
+function M.open(url, options)
+  local address, why = parse(url)
+  if not address then return nil, why end
+  return setmetatable({
+    address = address,
+    options = options or {},
+    queue = {},
+    queued_bytes = 0,
+    in_flight = 0,
+    failing = false,
+    settled = sync.condition(),
+    closed = false,
+  }, Sender)
+end
+
+return M
