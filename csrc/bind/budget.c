@@ -1,0 +1,293 @@
+/* Runs an operator's function under limits of CPU time, wall time and memory.
+ *
+ * A debug hook and a counting allocator are in place only while such a function runs: the hook sees the
+ * call of coroutine.yield that begins a wait, and its next event in that thread ends the pause. The verdict
+ * is kept here, where pcall cannot undo it, and is raised only in the operator's own code, so that the
+ * server's modules always finish what they began. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "bind/runtime/bind.h"
+
+#define OUR_CHUNKS "@fnserver:"
+
+enum {
+  EVENTS = LUA_MASKCALL | LUA_MASKCOUNT,
+  INSTRUCTIONS_PER_CHECK = 1000,
+  /* The stack of `run`, and the upvalues of the module's functions. */
+  LIMITS = 1,
+  HANDLER = 2,
+  METERS_UPVALUE = 1,
+  LIMITS_TYPE_UPVALUE = 2,
+};
+
+typedef struct {
+  double cpu_ms, wall_ms, memory;
+} limits;
+
+/* What the function that a thread is running has used. */
+typedef struct {
+  lua_State *thread;
+  limits limits;
+  bool running;
+  double began;    /* by the monotonic clock */
+  double checked;  /* when the CPU clock was last considered, by the coarse clock */
+  double cpu_mark; /* its last reading since the last wait, or 0 */
+  double cpu_ms;
+  double memory;                /* allocated less freed */
+  char verdict[80];             /* empty while within the limits */
+  char place[LUA_IDSIZE + 16]; /* where a block was refused, which Lua gives no traceback for */
+} meter;
+
+static const char meters_key; /* in the registry: thread -> meter, with weak keys */
+static meter *active;
+static lua_Alloc plain_allocator;
+static void *plain_allocator_data;
+static lua_CFunction yield_function;
+
+static void on_event(lua_State *L, lua_Debug *event);
+
+static double read_clock(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static void convict(meter *m, const char *resource, double limit, const char *unit) {
+  if (!m->verdict[0])
+    (void)snprintf(m->verdict, sizeof m->verdict, "over its %s budget of %.0f %s", resource, limit, unit);
+}
+
+static void convict_of_memory(meter *m) { convict(m, "memory", m->limits.memory / 1024, "KiB"); }
+
+static bool is_ours(const lua_Debug *frame) {
+  return strncmp(frame->source, OUR_CHUNKS, sizeof OUR_CHUNKS - 1) == 0;
+}
+
+static void note_place(meter *m) {
+  lua_Debug frame;
+  for (int level = 0; lua_getstack(m->thread, level, &frame); level++) {
+    lua_getinfo(m->thread, "Sl", &frame);
+    if (frame.currentline < 0 || is_ours(&frame)) continue;
+    (void)snprintf(m->place, sizeof m->place, "%s:%d: ", frame.short_src, frame.currentline);
+    return;
+  }
+}
+
+/* Refuses only a block that is larger than the whole budget, since a small one may be the scheduler's.
+ * Growth by smaller steps is judged at the next instruction. */
+static void *allocate(void *data, void *block, size_t old_size, size_t size) {
+  meter *m = active;
+  double growth = (double)size - (block ? (double)old_size : 0);
+  if (growth > m->limits.memory) {
+    if (!block) note_place(m); /* else it may be the stack that is moving */
+    convict_of_memory(m);
+    lua_sethook(m->thread, on_event, EVENTS, 1);
+    return NULL;
+  }
+  m->memory += growth;
+  if (growth > 0 && m->memory > m->limits.memory) lua_sethook(m->thread, on_event, EVENTS, 1);
+  return plain_allocator(data, block, old_size, size);
+}
+
+static void activate(lua_State *L, meter *m) {
+  active = m;
+  m->checked = read_clock(CLOCK_MONOTONIC_COARSE);
+  m->cpu_mark = 0;
+  lua_setallocf(L, allocate, plain_allocator_data);
+}
+
+static void deactivate(lua_State *L) {
+  active = NULL;
+  lua_setallocf(L, plain_allocator, plain_allocator_data);
+}
+
+/* Reading the CPU clock is a system call, so it begins only once a tick of the coarse clock has passed. */
+static void charge_time(meter *m) {
+  double now = read_clock(CLOCK_MONOTONIC_COARSE);
+  if (now <= m->checked) return;
+  double cpu = read_clock(CLOCK_THREAD_CPUTIME_ID);
+  if (m->cpu_mark > 0) m->cpu_ms += cpu - m->cpu_mark;
+  m->checked = now;
+  m->cpu_mark = cpu;
+  if (m->cpu_ms > m->limits.cpu_ms) convict(m, "CPU time", m->limits.cpu_ms, "ms");
+  if (now - m->began > m->limits.wall_ms) convict(m, "wall time", m->limits.wall_ms, "ms");
+}
+
+static void charge_memory(lua_State *L, meter *m) {
+  if (m->memory <= m->limits.memory || m->verdict[0]) return;
+  lua_gc(L, LUA_GCCOLLECT); /* garbage does not count */
+  if (m->memory > m->limits.memory) convict_of_memory(m);
+}
+
+/* Pushes the thread's meter, or nil. */
+static meter *push_meter(lua_State *L, int meters) {
+  lua_pushthread(L);
+  lua_rawget(L, meters);
+  return lua_touserdata(L, -1);
+}
+
+/* Returns false in a thread that only inherited the hook, such as a task that a script caused. */
+static bool end_pause(lua_State *L) {
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &meters_key);
+  meter *m = push_meter(L, lua_gettop(L));
+  lua_pop(L, 2);
+  if (!m || !m->running) return false;
+  activate(L, m);
+  return true;
+}
+
+static bool begins_wait(lua_State *L, lua_Debug *event) {
+  lua_getinfo(L, "f", event);
+  bool yields = lua_tocfunction(L, -1) == yield_function;
+  lua_pop(L, 1);
+  return yields && L == active->thread && lua_isyieldable(L);
+}
+
+static void begin_pause(lua_State *L) {
+  lua_Debug caller;
+  /* Nothing would ever resume a script that yielded by itself. */
+  if (!lua_getstack(L, 1, &caller) || !lua_getinfo(L, "S", &caller) || !is_ours(&caller))
+    luaL_error(L, "attempt to yield from outside a coroutine");
+  deactivate(L);
+}
+
+static void on_event(lua_State *L, lua_Debug *event) {
+  if (!active && !end_pause(L)) {
+    lua_sethook(L, NULL, 0, 0);
+    return;
+  }
+  meter *m = active;
+  charge_time(m);
+  if (event->event != LUA_HOOKCOUNT) {
+    if (m->verdict[0]) lua_sethook(L, on_event, EVENTS, 1);
+    if (begins_wait(L, event)) begin_pause(L);
+    return;
+  }
+  charge_memory(L, m);
+  lua_sethook(L, on_event, EVENTS, m->verdict[0] ? 1 : INSTRUCTIONS_PER_CHECK);
+  if (m->verdict[0] && lua_getinfo(L, "Sl", event) && !is_ours(event)) {
+    lua_pushfstring(L, "%s:%d: %s", event->short_src, event->currentline, m->verdict);
+    lua_error(L);
+  }
+}
+
+static int add_traceback(lua_State *L) {
+  luaL_traceback(L, L, luaL_tolstring(L, 1, NULL), 1);
+  return 1;
+}
+
+static int report(lua_State *L, int status, lua_KContext context) {
+  meter *m = (meter *)context; /* NOLINT(performance-no-int-to-ptr): Lua's way to pass a pointer */
+  double elapsed = read_clock(CLOCK_MONOTONIC) - m->began;
+  if (elapsed > m->limits.wall_ms) convict(m, "wall time", m->limits.wall_ms, "ms");
+  bool returned = status == LUA_OK || status == LUA_YIELD;
+  lua_pushnumber(L, elapsed);
+  if (m->verdict[0] && (returned || status == LUA_ERRMEM)) {
+    lua_pushfstring(L, "%s%s", m->place, m->verdict);
+    return 2;
+  }
+  if (returned) lua_pushnil(L);
+  lua_pushvalue(L, HANDLER + 1);
+  return returned ? 3 : 2;
+}
+
+static int stop_and_report(lua_State *L, int status, lua_KContext context) {
+  ((meter *)context)->running = false; /* NOLINT(performance-no-int-to-ptr) */
+  deactivate(L);
+  lua_sethook(L, NULL, 0, 0);
+  return report(L, status, context);
+}
+
+static meter *own_meter(lua_State *L) {
+  meter *m = push_meter(L, lua_upvalueindex(METERS_UPVALUE));
+  if (m) return m;
+  lua_pop(L, 1);
+  m = lua_newuserdatauv(L, sizeof *m, 1);
+  *m = (meter){.thread = L};
+  lua_pushthread(L);
+  lua_pushvalue(L, -2);
+  lua_rawset(L, lua_upvalueindex(METERS_UPVALUE));
+  return m;
+}
+
+static meter *start_meter(lua_State *L) {
+  meter *m = own_meter(L);
+  lua_getiuservalue(L, LIMITS, 1);
+  lua_setiuservalue(L, -2, 1);
+  lua_pop(L, 1);
+  m->limits = *(limits *)lua_touserdata(L, LIMITS);
+  m->running = true;
+  m->cpu_ms = m->memory = 0;
+  m->verdict[0] = m->place[0] = '\0';
+  m->began = read_clock(CLOCK_MONOTONIC);
+  activate(L, m);
+  lua_sethook(L, on_event, EVENTS, INSTRUCTIONS_PER_CHECK);
+  return m;
+}
+
+/* A run inside another shares the outer one's meter. */
+static int run(lua_State *L, bool may_wait) {
+  bool typed = lua_getmetatable(L, LIMITS) && lua_rawequal(L, -1, lua_upvalueindex(LIMITS_TYPE_UPVALUE));
+  luaL_argexpected(L, typed, LIMITS, "limits");
+  lua_pop(L, 1);
+  luaL_checkany(L, 2);
+  lua_pushcfunction(L, add_traceback);
+  lua_insert(L, HANDLER);
+  lua_KFunction finish = active ? report : stop_and_report;
+  lua_KContext context = (lua_KContext)(active ? active : start_meter(L));
+  int status = lua_pcallk(L, lua_gettop(L) - HANDLER - 1, 1, HANDLER, context, may_wait ? finish : NULL);
+  return finish(L, status, context);
+}
+
+static int l_run(lua_State *L) { return run(L, true); }
+
+static int l_run_at_once(lua_State *L) { return run(L, false); }
+
+static int l_limits(lua_State *L) {
+  limits given = {luaL_checknumber(L, 1), luaL_checknumber(L, 2), luaL_checknumber(L, 3)};
+  lua_settop(L, 4);
+  *(limits *)lua_newuserdatauv(L, sizeof given, 1) = given;
+  lua_pushvalue(L, lua_upvalueindex(LIMITS_TYPE_UPVALUE));
+  lua_setmetatable(L, -2);
+  lua_pushvalue(L, 4);
+  lua_setiuservalue(L, -2, 1);
+  return 1;
+}
+
+static int l_owner(lua_State *L) {
+  if (!active) return 0;
+  lua_pushthread(active->thread);
+  lua_xmove(active->thread, L, 1);
+  lua_rawget(L, lua_upvalueindex(METERS_UPVALUE));
+  lua_getiuservalue(L, -1, 1);
+  return 1;
+}
+
+static void push_weak_table(lua_State *L) {
+  lua_newtable(L);
+  lua_createtable(L, 0, 1);
+  lua_pushliteral(L, "k");
+  lua_setfield(L, -2, "__mode");
+  lua_setmetatable(L, -2);
+}
+
+int fn_open_budget(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"limits", l_limits}, {"run", l_run}, {"run_at_once", l_run_at_once}, {"owner", l_owner}, {NULL, NULL}};
+  plain_allocator = lua_getallocf(L, &plain_allocator_data);
+  lua_getglobal(L, "coroutine");
+  lua_getfield(L, -1, "yield");
+  yield_function = lua_tocfunction(L, -1);
+  lua_pop(L, 2);
+
+  luaL_newlibtable(L, functions);
+  push_weak_table(L);
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &meters_key);
+  luaL_newmetatable(L, "fn.limits");
+  luaL_setfuncs(L, functions, 2);
+  return 1;
+}

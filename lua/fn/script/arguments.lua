@@ -1,0 +1,82 @@
+-- Internal. Checks of what scripts pass to the public API. A failure is raised; the log adds the script's line.
+local errors = require "fn.errors"
+local headers = require "fn.headers"
+local nearest = require "fn.config.nearest"
+local units = require "fn.config.units"
+
+local M = {}
+
+---@param name string
+---@param expected string
+---@param value any
+function M.refuse(name, expected, value)
+  error(("%s must be %s, not %s"):format(name, expected, units.describe(value)), 0)
+end
+
+---@generic T
+---@param name string
+---@param value T
+---@param expected type
+---@return T
+function M.typed(name, value, expected)
+  if type(value) ~= expected then M.refuse(name, "a " .. expected, value) end
+  return value
+end
+
+---@param name string
+---@param value any
+---@return number ms
+function M.time(name, value)
+  local ms, why_not = units.time(value)
+  return ms or error(("%s: %s"):format(name, why_not), 0)
+end
+
+---@param value any
+---@param lowest integer
+---@return integer
+function M.status(value, lowest)
+  local status = type(value) == "number" and math.tointeger(value)
+  if not status or status < lowest or status > 599 then M.refuse("status", ("from %d to 599"):format(lowest), value) end
+  return status --[[@as integer]]
+end
+
+---@param name string what the table is
+---@param options any
+---@param valid string[]
+function M.options(name, options, valid)
+  for key in pairs(M.typed(name, options, "table")) do
+    local meant = nearest(key, valid)
+    if meant ~= key then error(("%s has no field '%s'; did you mean '%s'?"):format(name, key, meant), 0) end
+  end
+end
+
+---@param value any
+---@return string
+function M.header_value(value)
+  return type(value) == "number" and tostring(value) or M.typed("a header's value", value, "string")
+end
+
+---@param given? fn.HeaderTable
+---@return fn.Headers
+function M.headers(given)
+  local block = ""
+  for name, values in pairs(given == nil and {} or M.typed("headers", given, "table")) do
+    for _, value in ipairs(type(values) == "table" and values or { values }) do
+      block = headers.add(block, M.typed("a header's name", name, "string"), M.header_value(value))
+    end
+  end
+  return block
+end
+
+---@param status any
+---@param message any
+---@param reply_headers? fn.HeaderTable
+---@return fn.Error
+function M.rejection(status, message, reply_headers)
+  return errors.new(M.status(status, 400), M.typed("message", message, "string"), {
+    cause = "rejected",
+    headers = reply_headers ~= nil and M.headers(reply_headers) or nil,
+  })
+end
+
+return M

@@ -1,0 +1,78 @@
+-- Internal. A container as its hooks see it: fn.HookContainer.
+local arguments = require "fn.script.arguments"
+local calls = require "fn.script.call"
+local records = require "fn.script.records"
+
+local M = {}
+
+---The script's `inner` takes nothing and returns nothing. If it fails, so does the step, whatever the script does.
+---@param scripts fn.Scripts
+---@param step "before"|"after"
+---@param wrapper fun(inner: fun(), call: fn.HookCall)
+---@return fun(inner: function, call: fn.Call): true?, fn.Error?
+local function call_step(scripts, step, wrapper)
+  return function(inner, call)
+    local inner_failure
+    local function run_inner()
+      inner_failure = inner_failure or select(2, inner(call))
+    end
+    local failure = scripts:run("wrap." .. step, wrapper, run_inner, calls.view(call), call) or inner_failure
+    if failure then return nil, failure end
+    return true
+  end
+end
+
+---@param scripts fn.Scripts
+---@param wrapper fun(inner: fun())
+---@return fun(inner: function)
+local function close_step(scripts, wrapper)
+  return function(inner)
+    local closed = false
+    local function close_once()
+      if closed then return end
+      closed = true
+      inner()
+    end
+    scripts:run("wrap.close", wrapper, close_once)
+    close_once()
+  end
+end
+
+---@param scripts fn.Scripts
+---@param lifecycle fn.Lifecycle
+---@param wrappers fn.Wrappers
+local function wrap(scripts, lifecycle, wrappers)
+  arguments.options("the table of wrappers", wrappers, { "before", "after", "close" })
+  local steps = {}
+  for step, wrapper in pairs(wrappers) do
+    arguments.typed(step, wrapper, "function")
+    steps[step] = step == "close" and close_step(scripts, wrapper) or call_step(scripts, step, wrapper)
+  end
+  lifecycle:wrap(steps)
+end
+
+local View = { __name = "container" }
+
+function View:__index(key)
+  local info = self[1]
+  return (key == "app" or key == "fn") and records.view(info[key]) or info[key]
+end
+
+function View.__newindex(_, key) error(("container.%s cannot be set"):format(key), 0) end
+
+---Wrappers can be added only while the view is open.
+function View:__close()
+  rawset(self, "wrap", function() error("container:wrap works only in container_create", 0) end)
+end
+
+---@param scripts fn.Scripts
+---@param info fn.ContainerInfo
+---@param lifecycle? fn.Lifecycle
+---@return fn.HookContainer
+function M.view(scripts, info, lifecycle)
+  local view = { info, wrap = function(_, wrappers) wrap(scripts, assert(lifecycle), wrappers) end }
+  if not lifecycle then View.__close(view) end
+  return setmetatable(view, View)
+end
+
+return M

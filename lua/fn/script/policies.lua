@@ -1,0 +1,72 @@
+-- Internal. The policies that config.lua may replace: their defaults, and which answers make sense.
+local M = {}
+
+---@param answer any
+---@return boolean
+local function is_time(answer) return type(answer) == "number" and answer >= 0 end
+
+---@param answer any
+---@param candidates table[]
+---@return boolean
+local function is_selection(answer, candidates)
+  if type(answer) ~= "table" or getmetatable(answer) then return false end
+  local left, count = {}, 0
+  for _, candidate in ipairs(candidates) do
+    left[candidate] = true
+  end
+  for index, chosen in pairs(answer) do
+    if math.type(index) ~= "integer" or not left[chosen] then return false end
+    left[chosen], count = nil, count + 1
+  end
+  for index = 1, count do
+    if not answer[index] then return false end
+  end
+  return true
+end
+
+---@class fn.PolicyRule
+---@field expected string
+---@field accepts fun(answer: any, first_argument: any): boolean
+---@field takes_list? boolean its first argument is a list, which a replacement may well sort or empty
+
+---@type table<string, fn.PolicyRule>
+M.rules = {
+  admit = {
+    expected = "milliseconds or a boolean",
+    accepts = function(answer) return type(answer) == "boolean" or is_time(answer) end,
+  },
+  launch = { expected = "a boolean", accepts = function(answer) return type(answer) == "boolean" end },
+  freeze = {
+    expected = "milliseconds or false",
+    accepts = function(answer) return answer == false or is_time(answer) end,
+  },
+  keep_idle = { expected = "milliseconds", accepts = is_time },
+  evict = { expected = "a list of distinct candidates", accepts = is_selection, takes_list = true },
+  network = {
+    expected = "a network's name or false",
+    accepts = function(answer) return answer == false or type(answer) == "string" and answer:find "^%g+$" ~= nil end,
+    takes_list = true,
+  },
+  pull_retry = {
+    expected = "milliseconds or false",
+    accepts = function(answer) return answer == false or is_time(answer) and answer < math.huge end,
+  },
+  pool_key = { expected = "a string", accepts = function(answer) return type(answer) == "string" end },
+}
+
+---@type string[]
+M.names = {}
+for name in pairs(M.rules) do
+  M.names[#M.names + 1] = name
+end
+
+---Each is loaded when it is first asked, since a node needs only those of its kind.
+---@type table<string, function>
+M.defaults = setmetatable({}, {
+  __index = function(defaults, name)
+    defaults[name] = require("fn.policy." .. name)
+    return defaults[name]
+  end,
+})
+
+return M

@@ -1,0 +1,45 @@
+-- Internal. A reply as `after_call` sees it: fn.HookReply.
+local arguments = require "fn.script.arguments"
+local message = require "fn.script.message"
+
+local REPLY <const>, BODY_LIMIT <const> = 1, 2
+
+---@param view any
+---@return fn.Reply
+local function reply_of(view)
+  if type(view) ~= "table" then error("a reply's methods are called with a colon: reply:header(name)", 0) end
+  return view[REPLY] or error("this reply has been sent: it can be used only while after_call runs", 0)
+end
+
+local methods = message {
+  read = reply_of,
+  change = reply_of,
+  body = function(view) return reply_of(view), view[BODY_LIMIT] end,
+}
+
+local View = { __name = "reply" }
+
+function View:__index(key)
+  local method = methods[key]
+  if method then return method end
+  local reply = reply_of(self)
+  if key == "status" then return reply.status end
+  if key == "streamed" then return reply.body == nil end
+  error(("a reply has no field '%s'"):format(key), 0)
+end
+
+function View:__newindex(key, value)
+  if key ~= "status" then error(("reply.%s cannot be set; reply.status can"):format(key), 0) end
+  reply_of(self).status = arguments.status(value, 200)
+end
+
+function View:__close() self[REPLY] = false end
+
+local M = {}
+
+---@param reply fn.Reply
+---@param body_limit number
+---@return fn.HookReply view valid until it is closed
+function M.view(reply, body_limit) return setmetatable({ reply, body_limit }, View) end
+
+return M

@@ -1,0 +1,294 @@
+-- Internal. One loaded config's hooks and policies: fn.Scripts. Decides what a failure of each does.
+local arguments = require "fn.script.arguments"
+local budget = require "fn.script.budget"
+local calls = require "fn.script.call"
+local containers = require "fn.script.container"
+local errors = require "fn.errors"
+local log = require "fn.log"
+local policies = require "fn.script.policies"
+local records = require "fn.script.records"
+local replies = require "fn.script.reply"
+local report = require "fn.script.report"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+local units = require "fn.config.units"
+
+local defaults, durations = policies.defaults, report.durations
+local NONE = {}
+
+---What runs apart from any call. One serves all the configs of a host, so that reloads cannot multiply its cap.
+---@class fn.Background
+---@field tasks fn.Group
+---@field pending integer places taken by background call_end hooks and deferred functions
+
+---@class fn.Call
+---@field holds_scripts? boolean its config's `stop` hooks wait for it
+
+---@class fn.Scripts
+---@field catalog? fn.Catalog
+---@field timers fn.Timers
+---@field private hooks table<string, function[]>
+---@field private policy table<string, function>
+---@field private budget fn.Budget
+---@field private background_budget fn.Budget
+---@field private background fn.Background
+---@field private users integer calls and background work that `stop` has to wait for
+---@field private unused fn.Condition
+local Scripts = {}
+Scripts.__index = Scripts
+
+---Runs one of the operator's functions. A failure is logged and counted.
+---@param hook string
+---@param body function
+---@param first? any
+---@param second? any
+---@param call? fn.Call for the log
+---@param limits? fn.Budget
+---@return fn.Error? failure
+function Scripts:run(hook, body, first, second, call, limits)
+  local ms, fault, traceback = (limits or self.budget):run(body, first, second)
+  durations[hook]:observe(ms)
+  return fault and report.hook_failed(hook, fault, traceback, call)
+end
+
+---Runs a hook's functions until one fails or settles the call.
+---@private
+---@param hook string
+---@param call fn.Call
+---@param reply? fn.HookReply
+---@return fn.Reply?, fn.Error?
+function Scripts:gate(hook, call, reply)
+  local list = self.hooks[hook] or NONE
+  for i = 1, #list do
+    local view = calls.view(call, hook)
+    local failure = self:run(hook, list[i], view, reply, call)
+    local outcome = calls.leave(view)
+    if failure then return nil, failure end
+    if outcome then
+      if errors.is(outcome) then return nil, outcome --[[@as fn.Error]] end
+      return outcome --[[@as fn.Reply]]
+    end
+  end
+  return nil, nil
+end
+
+---Runs all of a hook's functions, whichever of them fail.
+---@private
+---@param hook string
+---@param subject any
+---@param call? fn.Call
+---@param limits? fn.Budget
+function Scripts:notify(hook, subject, call, limits)
+  local list = self.hooks[hook] or NONE
+  for i = 1, #list do
+    self:run(hook, list[i], subject, nil, call, limits)
+  end
+end
+
+function Scripts:request(call)
+  if self.has.stop then
+    calls.view(call) -- brings the call to call_end
+    call.holds_scripts, self.users = true, self.users + 1
+  end
+  return self:gate("request", call)
+end
+
+function Scripts:before_call(call) return self:gate("before_call", call) end
+
+function Scripts:after_call(call, reply)
+  local view <close> = replies.view(reply, self.settings.scripts.body_size)
+  local _, err = self:gate("after_call", call, view)
+  if err then return nil, err end
+  return reply
+end
+
+---Takes a place among the pending work, which `run_later` gives back.
+---@param hook string
+---@return boolean taken
+function Scripts:reserve(hook)
+  local background = self.background
+  if background.pending >= self.settings.scripts.max_pending then
+    report.overflow(hook)
+    return false
+  end
+  background.pending = background.pending + 1
+  return true
+end
+
+---@private
+function Scripts:release()
+  self.users = self.users - 1
+  if self.users == 0 then self.unused:notify_all() end
+end
+
+---@private
+---@param job fun()
+---@param done fun() called however the job ends
+function Scripts:spawn(job, done)
+  self.users = self.users + 1
+  self.background.tasks:spawn(function()
+    local _ <close> = task.defer(function()
+      done()
+      self:release()
+    end)
+    job()
+  end)
+end
+
+---@private
+---@param job fun() has a place reserved
+function Scripts:run_later(job)
+  local background = self.background
+  self:spawn(job, function() background.pending = background.pending - 1 end)
+end
+
+---@private
+---@param call fn.Call
+---@param limits? fn.Budget
+function Scripts:finish(call, limits)
+  local view = calls.view(call, "call_end")
+  self:notify("call_end", view, call, limits)
+  local deferred = calls.finish(view) or NONE
+  for i = 1, #deferred do
+    self:run_later(function() self:run("defer", deferred[i], nil, nil, call, self.background_budget) end)
+  end
+  if call.holds_scripts then self:release() end
+end
+
+---With no place left in the background, call_end runs before the reply: it is never skipped.
+function Scripts:call_end(call)
+  if self.settings.scripts.background_call_end and self.has.call_end and self:reserve "call_end" then
+    calls.view(call, "call_end")
+    return self:run_later(function() self:finish(call, self.background_budget) end)
+  end
+  return self:finish(call)
+end
+
+function Scripts:container_create(container, handle)
+  if not self.has.container_create then return true end
+  local view <close> = containers.view(self, container, handle.task.lifecycle)
+  for _, hook in ipairs(self.hooks.container_create) do
+    local failure = self:run("container_create", hook, view, handle:options())
+    if failure then return nil, failure end
+  end
+  return true
+end
+
+function Scripts:container_close(container) self:notify("container_close", containers.view(self, container)) end
+
+---@param change fn.Change
+---@param reject function
+---@return fn.HookChange
+local function change_view(change, reject)
+  local old, new = records.copy(change.old), records.copy(change.new)
+  return { kind = change.kind, action = change.action, old = old, new = new, reject = reject }
+end
+
+function Scripts:before_change(change)
+  local veto
+  local function reject(_, ...) veto = veto or arguments.rejection(...) end
+  for _, hook in ipairs(self.hooks.before_change or NONE) do
+    local failure = self:run("before_change", hook, change_view(change, reject))
+    if failure or veto then return nil, failure or veto end
+  end
+  return true
+end
+
+local function reject_too_late() error("change:reject works only in before_change", 0) end
+
+function Scripts:after_change(change) self:notify("after_change", change_view(change, reject_too_late)) end
+
+function Scripts.view(_, call) return calls.view(call) end
+
+---@private
+---@param name string
+---@param first any
+---@param ... any
+---@return any answer nil unless it is valid
+function Scripts:ask(name, first, ...)
+  local rule = policies.rules[name]
+  local given = rule.takes_list and table.move(first, 1, #first, 1, {}) or first
+  local answer, fault, traceback = self.budget:ask(self.policy[name], given, ...)
+  if answer ~= nil and not rule.accepts(answer, first) then
+    local where = debug.getinfo(self.policy[name], "S")
+    fault = ("%s:%d: "):format(where.short_src, where.linedefined)
+      .. ("the answer must be %s, not %s"):format(rule.expected, units.describe(answer))
+  end
+  if not fault then return answer end
+  report.policy_failed(name, fault, traceback)
+  return nil
+end
+
+function Scripts:decide(name, ...)
+  if self.custom[name] then
+    local answer = self:ask(name, ...)
+    if answer ~= nil then return answer end
+  end
+  return defaults[name](...)
+end
+
+---Runs the `start` hooks and, if they all succeed, starts the timers.
+---@param reason "startup"|"reload"
+---@return true?, fn.Error?
+function Scripts:start(reason)
+  for _, hook in ipairs(self.hooks.start or NONE) do
+    local failure = self:run("start", hook, reason)
+    if failure then return nil, failure end
+  end
+  self.timers:start(function(callback, done)
+    self:spawn(function() self:run("timer", callback, nil, nil, nil, self.background_budget) end, done)
+  end)
+  return true
+end
+
+---Ends the timers, and runs the `stop` hooks once the last call and background function have finished.
+---@param reason "shutdown"|"reload"
+function Scripts:stop(reason)
+  self.timers:stop()
+  if self.users > 0 then log.debug("waiting for scripts to finish", { pending = self.users }) end
+  while self.users > 0 do
+    self.unused:wait()
+  end
+  self:notify("stop", reason)
+end
+
+local M = {}
+
+---@return fn.Background
+function M.background() return { tasks = sync.group(), pending = 0 } end
+
+---@param config {settings: fn.Settings, hooks: table?, policy: table?} already checked
+---@param timers fn.Timers those that its file declared
+---@param background fn.Background
+---@return fn.Scripts
+function M.new(config, timers, background)
+  local limits = config.settings.scripts
+  local self = setmetatable({
+    settings = config.settings,
+    has = {},
+    hooks = {},
+    custom = {},
+    policy = {},
+    timers = timers,
+    background = background,
+    users = 0,
+    unused = sync.condition(),
+  }, Scripts)
+  local function limited_to(wall_ms)
+    return budget.new({ cpu_ms = limits.cpu_time, wall_ms = wall_ms, memory = limits.memory }, self)
+  end
+  self.budget, self.background_budget = limited_to(limits.wall_time), limited_to(limits.background_time)
+  timers.limit = limits.max_pending
+
+  for name, hook in pairs(config.hooks or NONE) do
+    local list = type(hook) == "function" and { hook } or table.move(hook, 1, #hook, 1, {})
+    self.hooks[name], self.has[name] = list, list[1] and true
+  end
+  self.has.request = self.has.request or self.has.stop -- which counts the calls that `stop` waits for
+  for name, policy in pairs(config.policy or NONE) do
+    self.policy[name], self.custom[name] = policy, true
+  end
+  return self
+end
+
+return M

@@ -1,0 +1,6 @@
+-- Pauses a hook without holding up the server.
+local arguments = require "fn.script.arguments"
+local task = require "fn.task"
+
+---@param time fn.Time
+return function(time) task.sleep(arguments.time("sleep", time)) end

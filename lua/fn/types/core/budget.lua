@@ -1,0 +1,15 @@
+---@meta
+-- Internal. csrc/bind/budget.c.
+
+---@class fn.core
+---@field budget fn.core.budget
+
+---@class fn.core.Limits: userdata
+
+---`run` never raises. It returns the milliseconds that passed, then a fault with its traceback, or nil and the
+---function's first result. It notices that the wall time is up, but does not interrupt a wait.
+---@class fn.core.budget
+---@field limits fun(cpu_ms: number, wall_ms: number, memory: number, owner: any): fn.core.Limits
+---@field run fun(limits: fn.core.Limits, body: function, ...): number, string?, any
+---@field run_at_once fun(limits: fn.core.Limits, body: function, ...): number, string?, any `body` cannot wait
+---@field owner fun(): any that of the limits under which the caller runs

@@ -1,0 +1,11 @@
+---@meta
+-- Internal. csrc/bind/digest.c.
+
+---@class fn.core
+---@field digest fn.core.digest
+
+---@class fn.core.digest
+---@field hash fun(algorithm: string, data: string): string
+---@field hmac fun(algorithm: string, key: string, data: string): string
+---@field equal fun(a: string, b: string): boolean
+---@field random fun(count: integer): string

@@ -1,0 +1,136 @@
+---@meta
+-- What config.lua returns, and what its hooks are given. Times are milliseconds and sizes bytes.
+
+---Milliseconds, or text such as "200ms", "30s" or "2m5s".
+---@alias fn.Time number|string
+
+---By name. A list gives one line for each value.
+---@alias fn.HeaderTable table<string, string|number|string[]>
+
+---Put `---@type fn.ConfigFile` above the table that config.lua returns. Its other keys are settings.
+---@class fn.ConfigFile
+---@field hooks? fn.Hooks
+---@field policy? fn.Policies
+---@field [string] any
+
+---@alias fn.CallHook fun(call: fn.HookCall)
+---@alias fn.ReplyHook fun(call: fn.HookCall, reply: fn.HookReply)
+---@alias fn.CreateHook fun(container: fn.HookContainer, options: table)
+---@alias fn.CloseHook fun(container: fn.ContainerInfo)
+---@alias fn.ChangeHook fun(change: fn.HookChange)
+---@alias fn.LifeHook fun(reason: "startup"|"reload"|"shutdown")
+
+---A hook is a function, or a list of them that runs in order. It may wait. What it returns is ignored.
+---@class fn.Hooks
+---@field request? fn.CallHook|fn.CallHook[] before a container is chosen
+---@field before_call? fn.CallHook|fn.CallHook[] the call has a container
+---@field after_call? fn.ReplyHook|fn.ReplyHook[] the function has answered
+---@field call_end? fn.CallHook|fn.CallHook[] once for every call, whatever its outcome
+---@field container_create? fn.CreateHook|fn.CreateHook[] `options` is the body of the engine's create request
+---@field container_close? fn.CloseHook|fn.CloseHook[] a container goes
+---@field before_change? fn.ChangeHook|fn.ChangeHook[] an app, fn or trigger is about to be written
+---@field after_change? fn.ChangeHook|fn.ChangeHook[] it has been written
+---@field start? fn.LifeHook|fn.LifeHook[] this config is about to come into force
+---@field stop? fn.LifeHook|fn.LifeHook[] its last call has ended
+
+---@class fn.HookMessage
+local Message = {}
+
+---@param name string in any letter case
+---@return string? value the first
+function Message:header(name) end
+
+---@return table<string, string[]> values by canonical name, such as "Content-Type"
+function Message:headers() end
+
+---Raises if the value has a line break.
+---@param name string
+---@param value? string|number nil removes the header
+function Message:set_header(name, value) end
+
+---@param name string
+---@param value string|number
+function Message:add_header(name, value) end
+
+---@return string? body
+---@return string? why_not it is larger than `scripts.body_size`, or streamed
+function Message:body() end
+
+---@param body string
+function Message:set_body(body) end
+
+---Valid until the call's last `call_end` hook returns.
+---@class fn.HookCall: fn.HookMessage
+---@field id string
+---@field app fn.App
+---@field fn fn.Fn
+---@field trigger? fn.Trigger
+---@field method string
+---@field url string absolute, encoded as received
+---@field path string decoded, without the query
+---@field client_ip? string
+---@field request_id? string
+---@field detached boolean
+---@field created_at integer Unix milliseconds
+---@field state table yours, to carry values from one hook to the next
+---@field container_id? string from before_call on
+---@field cold? boolean it is that container's first call
+---@field status? integer in call_end, like the fields below
+---@field error? fn.Error
+---@field duration_ms? number from arrival to outcome
+---@field queue_ms? number
+---@field pull_ms? number
+---@field start_ms? number
+---@field thaw_ms? number
+---@field run_ms? number in the function
+---@field cpu_ms? number
+---@field peak_memory? integer
+local Call = {}
+
+---@param name string
+---@return string? value the first, decoded
+function Call:query(name) end
+
+---Ends the call with an error once this function returns. In request, before_call and after_call.
+---@param status integer 400 to 599
+---@param message string
+---@param headers? fn.HeaderTable
+function Call:reject(status, message, headers) end
+
+---Answers in the function's place once this function returns. In request and before_call.
+---@param status integer 200 to 599
+---@param body? string
+---@param headers? fn.HeaderTable
+function Call:respond(status, body, headers) end
+
+---Sends the call to another function. In request.
+---@param fn_name string
+---@param app_name? string the call's own app by default
+---@return true? found, string? why_not
+function Call:route(fn_name, app_name) end
+
+---Runs `body` in the background once the call has ended. It cannot use the call.
+---@param body fun()
+---@return true? accepted, string? why_not
+function Call:defer(body) end
+
+---Valid while after_call runs.
+---@class fn.HookReply: fn.HookMessage
+---@field status integer may be set
+---@field streamed boolean then the body can be neither read nor set
+
+---Each gets the step that it wraps as `inner`.
+---@class fn.Wrappers
+---@field before? fun(inner: fun(), call: fn.HookCall)
+---@field after? fun(inner: fun(), call: fn.HookCall)
+---@field close? fun(inner: fun())
+
+---@class fn.HookContainer: fn.ContainerInfo
+---@field wrap fun(self, wrappers: fn.Wrappers) adds steps to this container alone
+
+---@class fn.HookChange
+---@field kind "app"|"fn"|"trigger"
+---@field action "create"|"update"|"delete"
+---@field old? fn.App|fn.Fn|fn.Trigger absent for create
+---@field new? fn.App|fn.Fn|fn.Trigger absent for delete
+---@field reject fun(self, status: integer, message: string) vetoes it; in before_change
