@@ -1,10 +1,55 @@
+# `make help` lists the targets. Each scripts/*.mk adds some.
+
 BUILD ?= build
 LUA := lua5.4
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+SPEC ?= spec
 
-.PHONY: all clean
-all: $(BUILD)/fnserver ## Build build/fnserver
+# Compiling happens in a second make, which looks for libraries only after they have been installed.
+MAKEFLAGS += --no-print-directory
+SUBMAKE = $(MAKE) $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
-include scripts/build.mk
+.PHONY: all run test test-sanitize install uninstall clean help
+
+all: ## Build build/fnserver, after installing the packages that are missing
+	@scripts/install-packages build
+	+@$(SUBMAKE) --silent $(BUILD)/fnserver
+
+run: all ## Serve an example function on FN_PORT (8080)
+	@scripts/install-packages run
+	+@$(SUBMAKE) --silent $(BUILD)/hello/hello $(BUILD)/hello/Dockerfile
+	@scripts/with-docker scripts/run-example $(BUILD)/fnserver $(BUILD)/hello
+
+# By name, the slow integration specs come first and the unit specs fill the gaps at the end.
+SPEC_FILES = $(sort $(shell find $(SPEC) -name '*_spec.lua'))
+
+test: all ## Run the specs; SPEC=path for some of them
+	@scripts/install-packages run test
+	@$(if $(filter-out spec/unit/%,$(SPEC_FILES)),scripts/with-docker) \
+		$(LUA) scripts/run-specs.lua $(BUILD)/fnserver $(SPEC_FILES)
+
+test-sanitize: ## Run the specs on a build with ASan and UBSan
+	@UBSAN_OPTIONS=$${UBSAN_OPTIONS:-print_stacktrace=1} $(MAKE) test BUILD=$(BUILD)/sanitize SANITIZE=1
+
+install: $(BUILD)/fnserver ## Install the executable under DESTDIR and PREFIX (/usr/local)
+	install -D -m 755 $< "$(DESTDIR)$(BINDIR)/fnserver"
+
+uninstall: ## Remove what `make install` installed
+	rm -f "$(DESTDIR)$(BINDIR)/fnserver"
 
 clean: ## Remove all that was built
 	rm -rf build
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+$(BUILD)/hello/hello: examples/hello/hello.c
+	@mkdir -p $(@D)
+	$(CC) -O2 -static -s $(WARNINGS) -o $@ $<
+	chmod 755 $@
+
+$(BUILD)/hello/Dockerfile: examples/hello/Dockerfile
+	install -D -m 644 $< $@
+
+include scripts/build.mk $(filter-out scripts/build.mk,$(sort $(wildcard scripts/*.mk)))
