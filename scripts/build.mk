@@ -10,7 +10,8 @@ PACKAGES += libllhttp
 else
 LLHTTP_SOURCES ?= /usr/share/llhttp
 LLHTTP_INCLUDE ?= /usr/share/include/llhttp
-LLHTTP_FLAGS := -isystem $(LLHTTP_INCLUDE)
+# Loose mode accepts broken chunk framing.
+LLHTTP_FLAGS := -isystem $(LLHTTP_INCLUDE) -DLLHTTP_STRICT_MODE=1
 LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
 endif
 ARGPARSE ?= /usr/share/lua/5.4/argparse.lua
@@ -26,7 +27,7 @@ FN_CPPFLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -I$(BUILD)/gen $(LLHTTP_FLAGS) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) $(HEADER_ONLY_PACKAGES)))
 FN_CFLAGS = $(FN_CPPFLAGS) -fPIE $(MODE_FLAGS) $(CPPFLAGS) $(CFLAGS)
 FN_LDFLAGS = -pie -Wl,-z,relro,-z,now,--as-needed $(MODE_FLAGS) $(LDFLAGS)
-FN_LIBS = -llua5.4-luv -llua5.4-cjson $(shell pkg-config --libs $(PACKAGES)) -lm -ldl -pthread
+FN_LIBS = -llua5.4-luv -llua5.4-cjson $(shell pkg-config --libs $(PACKAGES)) -lunistring -lm -ldl -pthread
 
 C_SOURCES := $(sort $(shell find csrc -name '*.c'))
 EMBEDDED := $(sort $(shell find lua -type f -not -path 'lua/fn/types/core/*'))
@@ -36,6 +37,8 @@ OBJECTS := $(C_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/gen/embedded.o $(LLHTTP_OBJECT
 $(BUILD)/fnserver: $(OBJECTS)
 	@echo "LINK $@"
 	@$(CC) $(FN_LDFLAGS) -o $@ $(OBJECTS) $(FN_LIBS)
+
+$(OBJECTS): scripts/build.mk
 
 $(BUILD)/%.o: %.c | $(BUILD)/gen/bindings.h
 	@mkdir -p $(@D)
