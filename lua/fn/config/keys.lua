@@ -7,8 +7,10 @@ local M = {}
 
 ---@type table<string, "setting"|"section">
 local KINDS = { hooks = "setting", policy = "setting" }
+local KEYS_BY_VARIABLE = {}
 for _, setting in ipairs(schema) do
   KINDS[setting.key] = "setting"
+  if setting.env then KEYS_BY_VARIABLE[setting.env] = setting.key end
   for dot in setting.key:gmatch "()%." do
     KINDS[setting.key:sub(1, dot - 1)] = "section"
   end
@@ -19,36 +21,33 @@ end
 ---@return string name
 local function split(key) return key:match "^(.-)([^.]*)$" end
 
+---How unlikely it is that `valid` was meant: the edits between them, and a half for a move to another section.
+---@param key string
+---@param valid string
+---@return number
+local function remoteness(key, valid)
+  local prefix, name = split(key)
+  local valid_prefix, valid_name = split(valid)
+  local _, edits = nearest(name, { valid_name, valid })
+  if prefix == valid_prefix then return edits end
+  -- A name that is far from all others is more likely a bad guess in the right section.
+  return edits <= 2 and edits + 0.5 or edits + #key
+end
+
 ---@param key string
 ---@return string advice
 local function advise(key)
   local prefix, name = split(key)
-  local all, siblings, elsewhere = {}, {}, {}
+  if KEYS_BY_VARIABLE[name] then return ("did you mean %s?"):format(KEYS_BY_VARIABLE[name]) end
+  local best, least = nil, math.huge
   for valid in pairs(KINDS) do
-    local valid_prefix, valid_name = split(valid)
-    all[#all + 1] = valid
-    if valid_prefix == prefix then siblings[#siblings + 1] = valid end
-    if valid_name == name then elsewhere[#elsewhere + 1] = valid end
-  end
-  for _, setting in ipairs(schema) do
-    if setting.env == name then elsewhere[#elsewhere + 1] = setting.key end
-  end
-  local sibling, edits = nearest(key, siblings)
-  if #elsewhere == 0 and edits > 2 then
-    -- It may be both misspelt and misplaced, or be a section and a name run together.
-    local least = math.min(edits, 3)
-    table.sort(all)
-    for _, valid in ipairs(all) do
-      local _, apart = nearest(name, { valid, (select(2, split(valid))) })
-      if apart < least then
-        elsewhere[1], least = valid, apart
-      end
+    local score = remoteness(key, valid)
+    if score < least or score == least and valid < best then
+      best, least = valid, score
     end
   end
-  table.sort(elsewhere)
-  return ("did you mean %s?"):format(
-    #elsewhere > 0 and table.concat(elsewhere, " or ") or sibling or nearest(key, all)
-  )
+  local moves_up = prefix ~= "" and not best:find "%."
+  return ("did you mean %s%s?"):format(best, moves_up and ", at the top level" or "")
 end
 
 ---@param section table

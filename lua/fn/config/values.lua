@@ -1,5 +1,5 @@
 -- Internal. One setting's value: read from config.lua, read from the text of a variable or flag, and shown.
-local cjson = require "cjson"
+local json = require "fn.json"
 local units = require "fn.config.units"
 
 local describe = units.describe
@@ -97,8 +97,8 @@ function M.read(setting, value) return READERS[setting.type](value) end
 function M.from_text(setting, text)
   if setting.type == "boolean" and BOOLEANS[text] ~= nil then return BOOLEANS[text] end
   if setting.type == "table" then
-    local ok, decoded = pcall(cjson.decode, text)
-    if ok and type(decoded) == "table" then return decoded end
+    local decoded = json.decode(text)
+    if type(decoded) == "table" then return decoded end
     return nil, "expected a JSON object"
   end
   local scale = SCALES[setting.type] and SCALES[setting.type][setting.env_unit]

@@ -1,6 +1,6 @@
 -- Internal. A line of the log, in Fn's text or JSON format. Whatever the message and the fields hold, the
 -- result is one line of valid UTF-8 with exactly those fields.
-local cjson = require "cjson"
+local json = require "fn.json"
 local uv = require "luv"
 
 local concat, find = table.concat, string.find
@@ -16,8 +16,8 @@ local SHORT_ESCAPES = { ['"'] = '\\"', ["\\"] = "\\\\", ["\n"] = "\\n", ["\r"] =
 ---@return string
 local function to_text(value)
   if type(value) ~= "string" then
-    local is_data = type(value) == "table" and getmetatable(value) == nil
-    local ok, text = pcall(is_data and cjson.encode or tostring, value)
+    local is_data = type(value) == "table" and not (debug.getmetatable(value) or {}).__tostring
+    local ok, text = pcall(is_data and json.encode or tostring, value)
     value = ok and text or ("(a %s that cannot be shown)"):format(type(value))
   end
   return #value > MAX_VALUE_BYTES and value:sub(1, MAX_VALUE_BYTES) .. "..." or value

@@ -1,0 +1,68 @@
+local files = require "spec.support.files"
+local process = require "spec.support.process"
+local uv = require "luv"
+local version = require "fn.version"
+
+describe("the command line", function()
+  local folder
+  before_each(function() folder = files.scratch() end)
+
+  local function run(words, env)
+    local command = { uv.exepath() }
+    for word in words:gmatch "%S+" do
+      command[#command + 1] = word
+    end
+    return process.run(command, { cwd = folder, env = env, clean_env = true })
+  end
+
+  it("gives help and its version, whatever the configuration", function()
+    files.write(folder .. "/config.lua", "nonsense")
+    local help, release = run "--help", run "--version"
+    assert.same({ 0, 0 }, { help.status, release.status })
+    assert.matches("%-%-config.*%-%-port.*check.*test", help.stdout)
+    assert.matches("fnserver " .. version.release, release.stdout, 1, true)
+  end)
+
+  it("refuses bad usage with status 1", function()
+    for words, message in pairs {
+      ["--prot 1"] = "Did you mean '--port'?",
+      ["chek"] = "did you mean check?",
+      ["--port"] = "requires an argument",
+      ["--port x"] = 'flag --port: expected a whole number, got "x"',
+      ["--config absent.lua"] = "absent.lua: No such file",
+    } do
+      local result = run(words)
+      assert.same({ 1, "" }, { result.status, result.stdout })
+      assert.matches(message, result.stderr, 1, true)
+    end
+  end)
+
+  it("finds the file by --config, then FN_CONFIG, then in the working directory", function()
+    assert.matches("there is no config.lua", run("check").stdout)
+    for _, name in ipairs { "config", "named", "flagged" } do
+      files.write(("%s/%s.lua"):format(folder, name), "return {}")
+    end
+    assert.equal("config.lua: ok\n", run("check").stdout)
+    assert.equal("named.lua: ok\n", run("check", { FN_CONFIG = "named.lua" }).stdout)
+    assert.equal("flagged.lua: ok\n", run("--config flagged.lua check", { FN_CONFIG = "named.lua" }).stdout)
+  end)
+
+  it("checks a configuration", function()
+    local warning = "fnserver: warning: FN_PROT is ignored; did you mean FN_PORT?\n"
+    assert.equal(warning, run("check", { FN_PROT = "1" }).stderr)
+    files.write(folder .. "/config.lua", "return { prot = 1 }")
+    local fault = "fnserver: config.lua: prot: unknown key; did you mean port?\n"
+    assert.same({ status = 1, stdout = "", stderr = fault }, run "check")
+  end)
+
+  it("shows each setting and its source, but no secret", function()
+    files.write(folder .. "/config.lua", "return { limits = { response_size = 6 << 20 } }")
+    local env = { FN_DB_URL = "postgres://db/fn?password=hunter2", FN_PUBLIC_LB_URL = "http://a:hunter2@lb" }
+    local shown = run("--listen ::1 config --listen 127.0.0.1", env).stdout:gsub(" +", " ")
+    assert.matches('listen = { "::1", "127.0.0.1" } -- flag --listen\n', shown, 1, true)
+    assert.matches("limits.response_size = 6MiB -- config.lua\n", shown, 1, true)
+    assert.matches("database.url = (hidden) -- FN_DB_URL\n", shown, 1, true)
+    assert.matches("port = 8080 -- default\n", shown, 1, true)
+    assert.not_matches("hunter2", shown)
+  end)
+end)
