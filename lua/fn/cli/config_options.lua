@@ -17,9 +17,10 @@ end
 
 ---@param parser table an argparse parser or command
 function M.define(parser)
+  -- Actions, not targets: a command would reset a target that was given before its name.
   parser
     :option("--config", "The configuration file. By default FN_CONFIG, else ./config.lua if there is one.")
-    :target("config_path")
+    :action(function(args, _, path) args.config_path = path end)
     :argname "<file>"
   for _, setting in ipairs(schema) do
     if setting.flag then
