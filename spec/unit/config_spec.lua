@@ -45,7 +45,8 @@ describe("fn.config", function()
   end)
 
   it("computes a default from the settings before it, also for a 0", function()
-    local timeouts = settings(nil, { FN_REQUEST_BODY_READ_TIMEOUT = "7", FN_HTTP_IDLE_TIMEOUT = "0" }).timeouts
+    local timeouts =
+      settings(nil, { FN_REQUEST_BODY_READ_TIMEOUT = "7", FN_HTTP_IDLE_TIMEOUT = "0" }).timeouts
     assert.same({ 7000, 7000, 7000 }, { timeouts.request, timeouts.header, timeouts.idle })
     assert.equal(math.huge, settings().timeouts.request)
   end)
@@ -58,8 +59,18 @@ describe("fn.config", function()
   describe("variables", function()
     it("follow Fn's syntaxes, and take units", function()
       for _, case in ipairs {
-        { "FN_FREEZE_IDLE_MSECS", "agent", "freeze_after", { ["75"] = 75, ["-1"] = math.huge, ["2s"] = 2000 } },
-        { "FN_HTTP_IDLE_TIMEOUT", "timeouts", "idle", { ["9"] = 9000, ["2m5s"] = 125000, ["-1s"] = math.huge } },
+        {
+          "FN_FREEZE_IDLE_MSECS",
+          "agent",
+          "freeze_after",
+          { ["75"] = 75, ["-1"] = math.huge, ["2s"] = 2000 },
+        },
+        {
+          "FN_HTTP_IDLE_TIMEOUT",
+          "timeouts",
+          "idle",
+          { ["9"] = 9000, ["2m5s"] = 125000, ["-1s"] = math.huge },
+        },
         { "FN_MAX_RESPONSE_SIZE", "limits", "response_size", { ["010"] = 10, ["1KiB"] = 1024 } },
         { "FN_MAX_CONNECTIONS", "limits", "connections", { ["18446744073709551615"] = math.huge } },
         { "FN_IOFS_TMPFS", "sockets", "tmpfs", { T = true, ["1"] = true, False = false } },
@@ -153,6 +164,21 @@ describe("fn.config", function()
       end
     end)
 
+    it("has its whole path and an unseen character explained", function()
+      path = ("%s/%s.lua"):format(folder, ("long"):rep(20))
+      assert.matches("^" .. ("long"):rep(20) .. ".lua:1: .*no%-break space", faults "return\u{a0}{}")
+    end)
+
+    it("has its scripts checked", function()
+      local message = faults "return { hooks = { befor_call = print } }"
+      assert.matches("^config.lua: hooks.befor_call: .*hooks.before_call", message)
+    end)
+
+    it(
+      "is stopped if it never ends",
+      function() assert.matches("^config.lua:1: ", faults "while true do end") end
+    )
+
     it("must return a table", function() assert.matches("must end with `return", faults "port = 1") end)
 
     it("must exist if it is named", function()
@@ -169,7 +195,10 @@ describe("fn.config", function()
 
     it("shares its globals with its modules alone", function()
       files.write(folder .. "/double.lua", "return base * 2")
-      assert.equal(8, settings("base = #require('fn.base64').encode 'a' return { port = require 'double' }").port)
+      assert.equal(
+        8,
+        settings("base = #require('fn.base64').encode 'a' return { port = require 'double' }").port
+      )
       assert.is_nil(rawget(_G, "base"))
     end)
 
@@ -194,7 +223,8 @@ describe("fn.config", function()
 
     it("loads modules afresh, and leaves the old scripts theirs", function()
       files.write(folder .. "/word.lua", "return 'old'")
-      local old = assert(try "require 'word' return { hooks = { request = function() return require 'word' end } }")
+      local old =
+        assert(try "require 'word' return { hooks = { request = function() return require 'word' end } }")
       files.write(folder .. "/word.lua", "return 'new")
       assert.matches("word.lua:1:", select(2, old.reload()))
       files.write(folder .. "/word.lua", "return 'new'")

@@ -10,18 +10,27 @@ local uv = require "luv"
 local wait = require "spec.support.wait"
 
 describe("a line of the log", function()
-  local function text(...) return format.text("warn", ...):match '^time="[%d-]+T[%d:]+Z" level=warning (.*)\n$' end
+  local function text(...)
+    return format.text("warn", ...):match '^time="[%d-]+T[%d:]+Z" level=warning (.*)\n$'
+  end
 
   it("is in Fn's text format", function()
-    local fields = { z = "a b", id = "a/b-1", n = 3, ok = false, empty = "", error = errors.timeout, list = { 1 } }
-    assert.equal('msg="a call" empty="" error="Timed out" id=a/b-1 list="[1]" n=3 ok=false z="a b"', text("a call", fields))
+    local fields =
+      { z = "a b", id = "a/b-1", n = 3, ok = false, empty = "", error = errors.timeout, list = { 1 } }
+    assert.equal(
+      'msg="a call" empty="" error="Timed out" id=a/b-1 list="[1]" n=3 ok=false z="a b"',
+      text("a call", fields)
+    )
   end)
 
   it("is in Fn's JSON format", function()
     local entry = json.decode(format.json("warn", "thé", { n = 3, ok = false, nan = 1 / 0, level = "x" }))
     assert.matches("^[%d-]+T[%d:]+%." .. ("%d"):rep(9) .. "Z$", entry.time)
     entry.time = nil
-    assert.same({ level = "warning", msg = "thé", n = 3, ok = false, nan = "inf", ["fields.level"] = "x" }, entry)
+    assert.same(
+      { level = "warning", msg = "thé", n = 3, ok = false, nan = "inf", ["fields.level"] = "x" },
+      entry
+    )
   end)
 
   it("lets no text forge a line or a field", function()
@@ -34,7 +43,10 @@ describe("a line of the log", function()
     math.randomseed(4)
     for _ = 1, 500 do
       local bytes = (" "):rep(12):gsub(".", function() return string.char(math.random(0, 255)) end)
-      for _, line in ipairs { format.text("info", bytes, { [bytes] = bytes }), format.json("info", bytes, { [bytes] = 1 }) } do
+      for _, line in ipairs {
+        format.text("info", bytes, { [bytes] = bytes }),
+        format.json("info", bytes, { [bytes] = 1 }),
+      } do
         assert.matches("^%C+\n$", line)
         assert.truthy(utf8.len(line))
       end
@@ -61,7 +73,10 @@ describe("the log", function()
   end)
 
   local function open(destination, level)
-    wait.run(output.open, { destination = destination, level = level or "info", format = "text", prefix = "tag" })
+    wait.run(
+      output.open,
+      { destination = destination, level = level or "info", format = "text", prefix = "tag" }
+    )
   end
 
   local function dropped() return tonumber(metrics.render():match "\nfn_log_dropped_lines_total (%d+)" or 0) end
@@ -115,7 +130,10 @@ describe("the log", function()
     log.info "again"
     output.close()
     drain:wait()
-    assert.matches(("msg=again\n%%C*were dropped%%C* lines=%d\n$"):format(lost), drain:stdout():sub(#received + 1))
+    assert.matches(
+      ("msg=again\n%%C*were dropped%%C* lines=%d\n$"):format(lost),
+      drain:stdout():sub(#received + 1)
+    )
   end)
 
   it("gives up on a pipe that stays stalled", function()

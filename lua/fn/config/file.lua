@@ -1,5 +1,6 @@
 -- Internal. Runs config.lua. Each run has its own globals and its own copy of the operator's modules, so a
 -- reload starts afresh, and the scripts in force are untouched if it fails.
+local budget = require "fn.script.budget"
 local text = require "fn.config.text"
 local units = require "fn.config.units"
 
@@ -79,21 +80,19 @@ local function new_run(folder)
   return run
 end
 
----An xpcall handler. Makes sure that the message begins with a line of the operator's own.
----@param run fn.ConfigRun
----@param raised any
+---Lua cuts a long path short, and shows a stray character as a number.
+---@param fault string
 ---@return string
-local function locate(run, raised)
-  local message = tostring(raised)
-  if message:find "^[^\n]-%.lua:%d+:" and not message:find "^fnserver:" then return message end
-  for level = 2, 200 do
-    local frame = debug.getinfo(level, "Sl")
-    if not frame then break end
-    if run.files[frame.source:sub(2)] then
-      return ("%s:%d: %s"):format(frame.source:sub(2), frame.currentline, message)
-    end
+function Run:clarify(fault)
+  local tail, rest = fault:match "^%.%.%.(.-)(:%d+: .*)$"
+  for path in pairs(self.files) do
+    if tail and path:sub(-#tail) == tail then fault = path .. rest end
   end
-  return message
+  if fault:find "near '<\\%d+>'$" then
+    return fault
+      .. " (a character that Lua allows only in strings, such as a curly quote or a no-break space)"
+  end
+  return fault
 end
 
 ---@param path string
@@ -103,15 +102,13 @@ function M.run(path)
   local run = new_run(path:match "^.*/" or "./")
   local chunk, why = run:compile(path)
   if not chunk then
-    return nil, why --[[@as string]]
+    return nil, run:clarify(why --[[@as string]])
   end
-  local ok, result = xpcall(chunk, function(raised) return locate(run, raised) end)
-  if not ok then return nil, tostring(result) end
-  if type(result) ~= "table" then
-    return nil,
-      ("%s: the file must end with `return { ... }`, but it returns %s"):format(path, units.describe(result))
-  end
-  return result, run.files
+  local ok, result = budget.load(chunk)
+  if not ok then return nil, run:clarify(result) end
+  if type(result) == "table" then return result, run.files end
+  return nil,
+    ("%s: the file must end with `return { ... }`, but it returns %s"):format(path, units.describe(result))
 end
 
 return M

@@ -1,4 +1,5 @@
 -- Internal. Loads the configuration from flags, variables, config.lua and the defaults.
+local check_scripts = require "fn.script.check"
 local file = require "fn.config.file"
 local keys = require "fn.config.keys"
 local resolve = require "fn.config.resolve"
@@ -75,7 +76,7 @@ local function read_file(path, faults)
   end
   local found, key_faults = keys.flatten(returned)
   append(faults, key_faults, path .. ": ")
-  --SCRIPTCHECK
+  append(faults, check_scripts(found.hooks, found.policy), path .. ": ")
   return found, files --[[@as table]]
 end
 

@@ -1,6 +1,7 @@
 -- Internal. The places that the log can go: standard error, a file and syslog.
 local core = require "fn.core"
 local format = require "fn.log.format"
+local syslog = require "fn.syslog"
 local uv = require "luv"
 
 local M = {}
@@ -10,6 +11,9 @@ local FLUSH_MS = 3000
 local STDERR = 2
 local OWNER_ONLY = tonumber("600", 8)
 local SYSLOG_SEVERITIES = { error = 3, warn = 4, info = 6, debug = 7 }
+
+---The `log` section of the settings.
+---@alias fn.LogSettings {level: string, format: "text"|"json", destination: string, prefix: string}
 
 ---@class fn.LogDestination
 ---@field write fun(line: string, level: string): integer, boolean the lines lost so far; whether it keeps up
@@ -53,32 +57,44 @@ local function open_file(url_path)
 end
 
 ---@param url string
----@param tag string
+---@param settings fn.LogSettings
 ---@return fn.LogDestination?, string?
-local function open_syslog(url, tag)
-  local sender, why = require("fn.syslog").open(url)
+local function open_syslog(url, settings)
+  local stderr ---@type fn.LogDestination?
+  local function on_outage(why)
+    stderr = stderr or M.stderr()
+    local fields = { to = url, error = why }
+    stderr.write(format[settings.format]("error", "the log's collector cannot be reached", fields), "error")
+  end
+  local sender, why = syslog.open(url, { on_outage = on_outage })
   if not sender then return nil, why end
-  local origin = ("%s %s[%d]"):format(uv.os_gethostname(), tag:gsub("[%c ]", "_"), uv.os_getpid())
+  local origin = ("%s %s[%d]"):format(uv.os_gethostname(), settings.prefix:gsub("[%c ]", "_"), uv.os_getpid())
   return {
     write = function(line, level)
       sender:send(("<%d>%sZ %s: %s"):format(SYSLOG_SEVERITIES[level], format.now(), origin, line))
-      return 0, true
+      return 0, true -- the sender counts what it drops
     end,
-    close = function() sender:close() end,
+    close = function()
+      sender:close()
+      if stderr then stderr.close() end
+    end,
   }
 end
 
----@param name string a value of `log.destination`
----@param tag string for syslog
+---@return fn.LogDestination
+function M.stderr() return open_descriptor(STDERR) or M.direct end
+
+---@param settings fn.LogSettings
 ---@return fn.LogDestination?, string?
-function M.open(name, tag)
-  if name == "stderr" then return open_descriptor(STDERR) end
+function M.open(settings)
+  local name = settings.destination
+  if name == "stderr" then return M.stderr() end
   local scheme, rest = name:match "^(%a+):(/.*)$"
   scheme = scheme and scheme:lower()
-  if scheme == "udp" or scheme == "tcp" then return open_syslog(("%s:%s"):format(scheme, rest), tag) end
+  if scheme == "udp" or scheme == "tcp" then return open_syslog(("%s:%s"):format(scheme, rest), settings) end
   local path = scheme == "file" and (rest:match "^//(/.*)$" or rest:match "^/[^/].*$")
   if path then return open_file(path) end
-  if name:find "^[^/]*:%d+$" then return open_syslog("udp://" .. name, tag) end
+  if name:find "^[^/]*:%d+$" then return open_syslog("udp://" .. name, settings) end
   return nil, "write stderr, file:///path, udp://host:port or tcp://host:port"
 end
 

@@ -40,7 +40,7 @@ function M.write(level, message, fields)
 end
 
 ---Sets the level and the format. Call it again after a reload.
----@param settings {level: string, format: "text"|"json"} the `log` section
+---@param settings fn.LogSettings
 function M.configure(settings)
   render = format[settings.format]
   for level, rank in pairs(RANKS) do
@@ -57,12 +57,12 @@ function M.close()
 end
 
 ---Configures the log and opens its destination. If that fails, it says so and uses standard error.
----@param settings {level: string, format: "text"|"json", destination: string, prefix: string}
+---@param settings fn.LogSettings
 function M.open(settings)
   M.close()
   M.configure(settings)
-  local opened, why = destinations.open(settings.destination, settings.prefix)
-  destination = opened or destinations.open("stderr", settings.prefix) or destinations.direct
+  local opened, why = destinations.open(settings)
+  destination = opened or destinations.stderr()
   if opened then return end
   M.write(
     "error",
