@@ -8,7 +8,7 @@ local task = require "fn.task"
 
 local M = {}
 
-local MAX_QUEUE_BYTES = 1 << 20
+local MAX_QUEUE_BYTES = 4 << 20
 local CONNECT_MS, WRITE_MS, FLUSH_MS = 10000, 30000, 1000
 local FIRST_PAUSE_MS, MAX_PAUSE_MS = 100, 10000
 local DEFAULT_PORT = 514

@@ -8,6 +8,10 @@ local M = {}
 
 local MAX_DATAGRAM_BYTES = 65000
 
+---By file of authorities. Loading one holds up the loop, so it is not repeated for each connection.
+---@type table<string, fn.Tls>
+local tls_clients = {}
+
 ---@class fn.SyslogAddress
 ---@field scheme "udp"|"tcp"|"tcp+tls"|"unix"|"unixgram"
 ---@field host? string
@@ -110,8 +114,12 @@ local function connect_tcp(address, ca_file)
   local net = require "fn.net"
   local tls, why
   if address.scheme == "tcp+tls" then
-    tls, why = net.tls_client { ca_file = ca_file }
+    tls = tls_clients[ca_file or ""]
+    if not tls then
+      tls, why = net.tls_client { ca_file = ca_file }
+    end
     if not tls then return nil, why end
+    tls_clients[ca_file or ""] = tls
   end
   local socket, err = net.connect { host = address.host, port = address.port, tls = tls }
   if not socket then return nil, err end

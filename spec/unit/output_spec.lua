@@ -1,0 +1,149 @@
+local log = require "fn.log"
+local output = require "fn.agent.output"
+local uv = require "luv"
+local wait = require "spec.support.wait"
+
+describe("a container's output", function()
+  local settings, lines, outputs, source, stream
+
+  before_each(function()
+    settings, lines = { log = {}, limits = { log_size = 1 << 20, log_line = 64 } }, {}
+    outputs = output.new {
+      settings = function() return settings end,
+      on_line = function(line, call_id, from)
+        assert.equal(source, from)
+        lines[#lines + 1] = (call_id or "-") .. ":" .. line
+      end,
+    }
+    source = { container_id = "c", app = { id = "a" }, fn = { id = "f", image = "i" } }
+    stream = outputs:open(source)
+  end)
+
+  after_each(function()
+    stream:close()
+    wait.run(outputs.close, outputs)
+  end)
+
+  it("keeps the two channels' unfinished lines apart", function()
+    stream.stdout "one "
+    stream.stderr "two\n\nthr"
+    stream.stdout "more\n"
+    stream:close()
+    assert.same({ "-:two", "-:one more", "-:thr" }, lines)
+  end)
+
+  it("splits long lines between characters, the same however the bytes arrive", function()
+    local text = ("x"):rep(64) .. "\n" .. ("y"):rep(63) .. "€z\n" .. ("\x80"):rep(70) .. "\n"
+    local expected = { ("x"):rep(64), ("y"):rep(63), "€z", ("\x80"):rep(64), ("\x80"):rep(6) }
+    for i, line in ipairs(expected) do
+      expected[i] = "-:" .. line
+    end
+    for size = 1, #text do
+      lines = {}
+      for first = 1, #text, size do
+        stream.stdout(text:sub(first, first + size - 1))
+      end
+      assert.same(expected, lines)
+    end
+  end)
+
+  it("gives a call what arrives just after its end, but not what comes later", function()
+    stream.stdout "starting"
+    stream:begin_call "1"
+    stream.stdout "during\n"
+    stream:end_call()
+    stream.stdout "late\nunfinished"
+    wait.eventually(function() return #lines == 4 end)
+    stream.stdout "idle\n"
+    stream:begin_call "2"
+    stream:end_call()
+    wait.sleep(120)
+    stream.stdout "idle again\n"
+    assert.same({ "-:starting", "1:during", "1:late", "1:unfinished", "-:idle", "-:idle again" }, lines)
+  end)
+
+  it("does not let one call's grace end the next call", function()
+    stream:begin_call "1"
+    stream.stdout "unfinished"
+    stream:end_call()
+    stream:begin_call "2"
+    wait.sleep(120)
+    stream.stdout "second\n"
+    assert.same({ "1:unfinished", "2:second" }, lines)
+  end)
+
+  it("caps each call and each stretch between calls, with one notice", function()
+    settings.limits.log_size = 6
+    local notice = "-----max log size 6 bytes exceeded, truncating log-----"
+    stream.stdout "abc\ndefgh\n"
+    stream.stderr "dropped\n"
+    stream:begin_call "1"
+    stream.stdout "exact\n"
+    stream:begin_call "2"
+    stream.stdout "exact\n"
+    stream.stdout "over\n"
+    assert.same({ "-:abc", "-:de", "-:" .. notice, "1:exact", "2:exact", "2:" .. notice }, lines)
+  end)
+
+  it("holds nothing of a flood but its tail", function()
+    settings.limits.log_size = 100
+    collectgarbage()
+    local before = collectgarbage "count"
+    for i = 1, 3000 do
+      stream.stdout(("x"):rep(i))
+    end
+    stream.stderr "last words"
+    collectgarbage()
+    assert.is_true(collectgarbage "count" - before < 64)
+    assert.equal(("x"):rep(2038) .. "last words", stream:tail())
+  end)
+
+  it("allocates nothing for a silent call", function()
+    local function garbage_of_calls()
+      local before = collectgarbage "count"
+      for _ = 1, 100 do
+        stream:begin_call "1"
+        stream:end_call()
+      end
+      return collectgarbage "count" - before
+    end
+    collectgarbage "stop"
+    finally(function() collectgarbage "restart" end)
+    garbage_of_calls()
+    assert.equal(0, garbage_of_calls())
+  end)
+
+  it("goes to the debug log with Fn's fields, unless it is hidden", function()
+    local logged, debug, was_enabled = {}, log.debug, log.enabled.debug
+    finally(function()
+      log.debug, log.enabled.debug = debug, was_enabled
+    end)
+    log.debug, log.enabled.debug = function(line, fields) logged[line] = fields end, true
+    stream.stdout "between\n"
+    stream:begin_call "1"
+    stream.stderr "during\n"
+    settings.log.hide_function_output = true
+    stream.stdout "hidden\n"
+    assert.same({
+      between = { tag = "stderr", container_id = "c", app_id = "a", fn_id = "f", image = "i" },
+      during = { user_log = true, call_id = "1", app_id = "a", fn_id = "f", image = "i" },
+    }, logged)
+  end)
+
+  it("goes to the app's collector in RFC 5424's form, also after another container has gone", function()
+    local collector, messages = uv.new_udp(), {}
+    finally(function() collector:close() end)
+    assert(collector:bind("127.0.0.1", 0))
+    collector:recv_start(function(_, message) messages[#messages + 1] = message end)
+    source.app.syslog_url = (" udp://127.0.0.1:%d "):format(collector:getsockname().port)
+    local first, second = outputs:open(source), outputs:open(source)
+    first.stdout "out\n"
+    first:close()
+    second.stderr "100% unfinished"
+    second:close()
+    wait.eventually(function() return #messages == 2 end)
+    local head = ">1 %d+%-%d%d%-%d%dT%d%d:%d%d:%d%d%.%d%d%dZ %S+ app_id=a,fn_id=f %d+ app_id=a,fn_id=f %- "
+    assert.matches("^<14" .. head .. "out$", messages[1])
+    assert.matches("^<11" .. head .. "100%% unfinished$", messages[2])
+  end)
+end)
