@@ -43,16 +43,24 @@ function Sender:disconnect()
   self.link = nil
 end
 
+---Connects now, unless it is connected; waits a bounded time. For a caller that wants to know before its
+---first message whether the collector is there.
+---@return true?, string? why
+function Sender:connect()
+  if self.link and not self.link.broken then return true end
+  local link, why = task.timeout(CONNECT_MS, TIMED_OUT, links.connect, self.address, self.options.ca_file)
+  if not link then return nil, tostring(why) end
+  self:disconnect()
+  self.link = link
+  return true
+end
+
 ---Sends all that is queued. Messages wait in the queue for a connection, but none is written twice.
 ---@private
 ---@return true?, any why
 function Sender:ship_batch()
-  if not self.link or self.link.broken then
-    self:disconnect()
-    local link, why = task.timeout(CONNECT_MS, TIMED_OUT, links.connect, self.address, self.options.ca_file)
-    if not link then return nil, why end
-    self.link = link
-  end
+  local connected, why_not = self:connect()
+  if not connected then return nil, why_not end
   local batch = self.queue
   self.queue, self.queued_bytes, self.in_flight = {}, 0, #batch
   local written, why = task.timeout(WRITE_MS, TIMED_OUT, self.link.write, self.link, batch)
