@@ -1,5 +1,8 @@
-/* The thread that writes the server's log. */
+/* The thread that writes the server's log, and a short cut for the fields of its commonest lines. */
+#include <ctype.h>
 #include <limits.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "bind/runtime/bind.h"
 #include "log/writer.h"
@@ -44,9 +47,55 @@ static int l_close(lua_State *L) {
   return 0;
 }
 
+enum { MAX_PLAIN_FIELDS = 16, MAX_PLAIN_BYTES = 1024 };
+
+typedef struct {
+  const char *name, *value;
+} field;
+
+static int compare_names(const void *a, const void *b) {
+  return strcmp(((const field *)a)->name, ((const field *)b)->name);
+}
+
+/* The string at `index` if it is only ASCII letters, digits and `punctuation`; else NULL. */
+static const char *plain_string(lua_State *L, int index, const char *punctuation) {
+  if (lua_type(L, index) != LUA_TSTRING) return NULL;
+  size_t size;
+  const char *text = lua_tolstring(L, index, &size);
+  for (size_t i = 0; i < size; i++) {
+    unsigned char byte = (unsigned char)text[i];
+    if (byte == 0 || byte > 127 || !(isalnum(byte) || strchr(punctuation, byte))) return NULL;
+  }
+  return size > 0 && size <= MAX_PLAIN_BYTES ? text : NULL;
+}
+
+static int l_plain_fields(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  luaL_checkstack(L, 2 * MAX_PLAIN_FIELDS + LUA_MINSTACK, NULL);
+  field fields[MAX_PLAIN_FIELDS];
+  size_t count = 0;
+  /* Names and values stay on the stack, so that the collector leaves them. */
+  for (lua_pushnil(L); lua_next(L, 1); lua_pushvalue(L, -2)) {
+    field next = {plain_string(L, -2, "_.-"), plain_string(L, -1, "_.-/@^+")};
+    if (!next.name || !next.value || count == MAX_PLAIN_FIELDS) return 0;
+    fields[count++] = next;
+  }
+  qsort(fields, count, sizeof *fields, compare_names);
+  luaL_Buffer text;
+  luaL_buffinit(L, &text);
+  for (size_t i = 0; i < count; i++) {
+    luaL_addchar(&text, ' ');
+    luaL_addstring(&text, fields[i].name);
+    luaL_addchar(&text, '=');
+    luaL_addstring(&text, fields[i].value);
+  }
+  luaL_pushresult(&text);
+  return 1;
+}
+
 int fn_open_log(lua_State *L) {
   static const luaL_Reg methods[] = {{"add", l_add}, {"flush", l_flush}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"writer", l_writer}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"writer", l_writer}, {"plain_fields", l_plain_fields}, {NULL, NULL}};
   fn_define_type(L, WRITER, methods, l_close);
   luaL_newlib(L, functions);
   return 1;

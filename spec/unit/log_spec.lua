@@ -23,6 +23,20 @@ describe("a line of the log", function()
     )
   end)
 
+  it("is the same whether or not its fields take the short cut", function()
+    math.randomseed(5)
+    for _ = 1, 500 do
+      local fields = {}
+      for _ = 1, math.random(0, 20) do
+        local odd = math.random(20) == 1 and string.char(math.random(0, 255)) or ""
+        fields[math.random(30) == 1 and "msg" or "k" .. math.random(99) .. odd:rep(math.random(0, 1))] = "v"
+          .. odd
+      end
+      local short = text("m", fields)
+      assert.equal(text("m", setmetatable(fields, {})), short)
+    end
+  end)
+
   it("is in Fn's JSON format", function()
     local entry = json.decode(format.json("warn", "thé", { n = 3, ok = false, nan = 1 / 0, level = "x" }))
     assert.matches("^[%d-]+T[%d:]+%." .. ("%d"):rep(9) .. "Z$", entry.time)

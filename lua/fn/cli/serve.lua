@@ -7,7 +7,7 @@ local task = require "fn.task"
 
 local M = {}
 
----@param err fn.Error|string
+---@param err any
 local function log_unexpected(err) log.error("unexpected error", { error = err }) end
 
 ---@param config fn.Config

@@ -39,7 +39,7 @@ end
 local function advise(key)
   local prefix, name = split(key)
   if KEYS_BY_VARIABLE[name] then return ("did you mean %s?"):format(KEYS_BY_VARIABLE[name]) end
-  local best, least = nil, math.huge
+  local best, least = "", math.huge
   for valid in pairs(KINDS) do
     local score = remoteness(key, valid)
     if score < least or score == least and valid < best then

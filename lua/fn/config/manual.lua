@@ -6,11 +6,13 @@ local M = {}
 
 local BARE_NUMBERS = { ms = "ms", duration = "s", MiB = "MiB" }
 
----@return fn.Setting[] settings those at the top level first, then by key
+---@return fn.Setting[] settings by section, the top level first; within one, in the schema's order
 function M.sorted_settings()
-  local sorted = table.move(schema, 1, #schema, 1, {})
-  local function rank(setting) return (setting.key:find "%." and "2" or "1") .. setting.key end
-  table.sort(sorted, function(a, b) return rank(a) < rank(b) end)
+  local sorted, ranks = table.move(schema, 1, #schema, 1, {}), {}
+  for i, setting in ipairs(schema) do
+    ranks[setting] = ("%s %04d"):format(setting.key:match "^(.-)%." or "", i)
+  end
+  table.sort(sorted, function(a, b) return ranks[a] < ranks[b] end)
   return sorted
 end
 

@@ -1,5 +1,6 @@
 -- Internal. A line of the log, in Fn's text or JSON format. Whatever the message and the fields hold, the
 -- result is one line of valid UTF-8 with exactly those fields.
+local core = require "fn.core"
 local json = require "fn.json"
 local uv = require "luv"
 
@@ -88,7 +89,7 @@ local last_second, last_stamp
 function M.now()
   local second, microseconds = uv.gettimeofday()
   if second ~= last_second then
-    last_second, last_stamp = second, os.date("!%Y-%m-%dT%H:%M:%S", second)
+    last_second, last_stamp = second, os.date("!%Y-%m-%dT%H:%M:%S", second) --[[@as string]]
   end
   return last_stamp, microseconds --[[@as integer]]
 end
@@ -100,18 +101,36 @@ local function text_value(value)
   return find(text, "^[%w._/@^+-]+$") and text or quote_text(text)
 end
 
----@param level string
----@param message any
 ---@param fields any
----@return string line with its newline
-function M.text(level, message, fields)
-  local line = 'time="' .. M.now() .. 'Z" level=' .. LEVEL_NAMES[level] .. " msg=" .. text_value(message)
+---@return string
+local function text_fields(fields)
+  -- Every call logs a line of IDs, which C joins several times faster.
+  local unreserved = type(fields) == "table"
+    and not getmetatable(fields)
+    and fields.time == nil
+    and fields.level == nil
+    and fields.msg == nil
+  local plain = unreserved and core.log.plain_fields(fields)
+  if plain then return plain end
   local values = {}
   local parts = collect(fields, values)
   for i, name in ipairs(parts) do
     parts[i] = " " .. name .. "=" .. text_value(values[name])
   end
-  return line .. concat(parts) .. "\n"
+  return concat(parts)
+end
+
+---@param level string
+---@param message any
+---@param fields any
+---@return string line with its newline
+function M.text(level, message, fields)
+  return ('time="%sZ" level=%s msg=%s%s\n'):format(
+    M.now(),
+    LEVEL_NAMES[level],
+    text_value(message),
+    text_fields(fields)
+  )
 end
 
 ---@param value any
