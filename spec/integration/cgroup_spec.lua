@@ -3,6 +3,7 @@ local cleanup = require "spec.support.cleanup"
 local docker = require "spec.support.docker"
 local files = require "spec.support.files"
 local hierarchies = require "fn.driver.hierarchies"
+local process = require "spec.support.process"
 local task = require "fn.task"
 local unprivileged = require "spec.support.unprivileged"
 local uv = require "luv"
@@ -12,8 +13,13 @@ local label = docker.unique_name()
 
 -- A container whose function, a child of the engine's init, uses CPU for as long as it runs.
 local function start_container()
-  local id = docker.cli("run", "-d", "--init", "--network=none", "--cpus=0.5", "--label=fn-agent-classifier=" .. label,
-    "--entrypoint=/function", docker.image(), "allocate=8", "burn=600000")
+  local options = "--init --network=none --cpus=0.5 --entrypoint=/function --label=fn-agent-classifier="
+    .. label
+  local id = process.output {
+    "sh",
+    "-c",
+    ("docker run -d %s %s allocate=8 burn=600000"):format(options, docker.image()),
+  }
   local pid = docker.inspect(id).State.Pid
   local children = ("/proc/%d/task/%d/children"):format(pid, pid)
   return id, pid, wait.eventually(function() return tonumber(files.read(children)) end, "the function")
@@ -33,7 +39,9 @@ describe("a real container's cgroup", function()
   for mode, hierarchy in pairs { v1 = "freezer", v2 = "unified" } do
     local function case(name, body)
       name = ("%s, on %s"):format(name, mode)
-      if uv.getuid() ~= 0 or not places[hierarchy] then return pending(name .. " (needs root and that freezer)") end
+      if uv.getuid() ~= 0 or not places[hierarchy] then
+        return pending(name .. " (needs root and that freezer)")
+      end
       it(name, function() wait.run(body) end)
     end
 

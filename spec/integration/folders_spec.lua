@@ -99,9 +99,12 @@ describe("socket folders", function()
   case("are removed without following links, even while those are swapped in", function()
     local outside, folder = files.scratch(), create()
     local kept = files.write(outside .. "/kept", "")
-    local swapper = process.start({ "sh", "-c", [[
-      while ln -s "$0" link; do mkdir -p d/e; ln -s "$0" d/e/link; mv -T d spare; mv -T link d; rm -rf d spare link; done
-    ]], outside }, { cwd = folder.path })
+    local script = [[
+      while ln -s "$0" link; do
+        mkdir -p d/e; ln -s "$0" d/e/link; mv -T d spare; mv -T link d; rm -rf d spare link
+      done
+    ]]
+    local swapper = process.start({ "sh", "-c", script, outside }, { cwd = folder.path })
     for i = 1, 200 do
       assert(uv.fs_mkdir(folder.path .. "/" .. i, RWX))
       assert(uv.fs_symlink(outside, ("%s/%d/link"):format(folder.path, i)))
@@ -129,13 +132,14 @@ describe("socket folders", function()
   end)
 
   case("are removed by a user who is not root, though subfolders are closed", function()
-    unprivileged.run [[
+    local code = [[
       local settings = { sockets = { path = "." }, containers = {} }
       local folder = assert(require("fn.agent.folders").open(settings, "ours")):create "container"
       assert(os.execute("cd " .. folder.path .. " && mkdir -p a/b/c && touch a/b/c/f && chmod 0 a/b/c a/b a ."))
       assert(folder:remove())
       assert.is_nil((require("luv").fs_lstat(folder.path)))
     ]]
+    unprivileged.run(code)
   end)
 
   root_case("lose all that a user who is not root may delete", function()

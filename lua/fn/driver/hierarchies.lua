@@ -24,7 +24,8 @@ function M.read(path)
   local call = task.current() and function(...) return task.shield(fs.call, ...) end or call_now
   local fd, why = call(uv.fs_open, path, "r", 0)
   if not fd then return nil, why end
-  local pieces, piece = {}, nil
+  local pieces = {}
+  local piece
   repeat
     piece, why = call(uv.fs_read, fd, READ_BYTES, -1)
     pieces[#pieces + 1] = piece

@@ -150,7 +150,7 @@ end
 function M.open(url, options)
   local address, why = parse(url)
   if not address then return nil, why end
-  return setmetatable({
+  local sender = setmetatable({
     address = address,
     options = options or {},
     queue = {},
@@ -160,6 +160,7 @@ function M.open(url, options)
     settled = sync.condition(),
     closed = false,
   }, Sender)
+  return sender
 end
 
 return M
