@@ -1,5 +1,9 @@
 -- Internal. The container engine, and what containers may use.
 
+---@param getenv fun(name: string): string?
+---@return string?
+local function docker_folder(_, getenv) return getenv "HOME" and getenv "HOME" .. "/.docker" end
+
 ---@type fn.Setting[]
 return {
   {
@@ -8,6 +12,53 @@ return {
     default = "unix:///var/run/docker.sock",
     env = "DOCKER_HOST",
     doc = "The engine: `unix://PATH` or `tcp://HOST:PORT`.",
+    check = function(host)
+      if host:find "^unix://%C+$" or host:find "^tcp://[%w_.:%[%]-]+/?$" then return host end
+      if host:find "^https?://[%w_.:%[%]-]+/?$" then return host end
+      return nil, "expected unix://PATH or tcp://HOST:PORT"
+    end,
+  },
+  {
+    key = "docker.tls",
+    type = "boolean",
+    default = function(_, getenv) return getenv "DOCKER_TLS_VERIFY" ~= nil end,
+    shown_default = "whether `DOCKER_TLS_VERIFY` is set",
+    doc = "Use TLS to a `tcp://` engine, and verify it.",
+  },
+  {
+    key = "docker.cert_path",
+    type = "string",
+    default = docker_folder,
+    env = "DOCKER_CERT_PATH",
+    shown_default = "`$HOME/.docker`",
+    doc = "The folder of `ca.pem`, `cert.pem` and `key.pem`.",
+  },
+  {
+    key = "docker.config",
+    type = "string",
+    default = docker_folder,
+    env = "DOCKER_CONFIG",
+    shown_default = "`$HOME/.docker`",
+    doc = "The folder of `config.json`, which gives registry credentials unless `images.auth` does.",
+  },
+  {
+    key = "docker.min_api_version",
+    type = "string",
+    default = "1.33",
+    env = "FN_DOCKER_MIN_API_VERSION",
+    doc = "Refuse to start on an engine whose API is older.",
+    check = function(version)
+      if version:find "^%d%.%d%d?%d?$" then return version end
+      return nil, "expected an API version, such as 1.41"
+    end,
+  },
+  {
+    key = "docker.freezer",
+    type = "string",
+    default = "auto",
+    env = "FN_DOCKER_FREEZER",
+    choices = { "auto", "v1", "v2", "engine" },
+    doc = "How containers are frozen and measured: through their cgroup, or by the engine.",
   },
   {
     key = "containers.label",
@@ -16,5 +67,160 @@ return {
     shown_default = "made from the host name, the addresses and the port",
     doc = "Marks this server's containers and socket folders, so that a restart can remove what a crash "
       .. "left. Servers that share an engine need different labels.",
+  },
+  {
+    key = "containers.networks",
+    type = "words",
+    default = {},
+    env = "FN_DOCKER_NETWORKS",
+    shown_default = "the engine's default",
+    doc = "Existing networks to spread containers over.",
+  },
+  {
+    key = "containers.writable_root",
+    type = "boolean",
+    default = false,
+    env = "FN_DISABLE_READONLY_ROOTFS",
+    doc = "Make the root writable, instead of mounting a tmpfs on `/tmp`.",
+  },
+  {
+    key = "containers.keep_privileges",
+    type = "boolean",
+    default = false,
+    env = "FN_DISABLE_UNPRIVILEGED_CONTAINERS",
+    doc = "Keep the image's user and the engine's default capabilities.",
+  },
+  {
+    key = "containers.fs_size",
+    type = "size",
+    default = 0,
+    env = "FN_MAX_FS_SIZE_MB",
+    env_unit = "MiB",
+    zero_is = "none",
+    doc = "A container's writable layer. Needs a storage driver with quotas. 0 for no limit.",
+  },
+  {
+    key = "containers.tmpfs_inodes",
+    type = "integer",
+    default = 0,
+    env = "FN_MAX_TMPFS_INODES",
+    zero_is = "none",
+    doc = "Files and folders in `/tmp`. 0 leaves the kernel's default.",
+  },
+  {
+    key = "containers.pids",
+    type = "integer",
+    default = 50,
+    env = "FN_MAX_PIDS",
+    zero_is = "none",
+    doc = "Processes and threads in a container. 0 for no limit.",
+  },
+  {
+    key = "containers.open_files",
+    type = "integer",
+    default = 350,
+    env = "FN_MAX_OPEN_FILES",
+    doc = "The ulimit `nofile`. For this and the next three, 2^63 or more leaves the engine's default.",
+  },
+  {
+    key = "containers.locked_memory",
+    type = "size",
+    default = "64KiB",
+    env = "FN_MAX_LOCKED_MEMORY",
+    doc = "The ulimit `memlock`.",
+  },
+  {
+    key = "containers.pending_signals",
+    type = "integer",
+    default = 5000,
+    env = "FN_MAX_PENDING_SIGNALS",
+    doc = "The ulimit `sigpending`.",
+  },
+  {
+    key = "containers.message_queue",
+    type = "size",
+    default = "800KiB",
+    env = "FN_MAX_MESSAGE_QUEUE",
+    doc = "The ulimit `msgqueue`.",
+  },
+  {
+    key = "images.auth",
+    type = "table",
+    env = "FN_DOCKER_AUTH",
+    secret = true,
+    doc = "Registry credentials, in the form of Docker's `config.json`.",
+  },
+  {
+    key = "images.load_file",
+    type = "string",
+    env = "FN_DOCKER_LOAD_FILE",
+    doc = "An archive from `docker save`, loaded at start.",
+  },
+  {
+    key = "images.allow_volumes",
+    type = "boolean",
+    default = false,
+    env = "FN_IMAGE_ENABLE_VOLUME",
+    doc = "Run images that declare volumes.",
+  },
+  {
+    key = "images.refresh",
+    type = "boolean",
+    default = true,
+    env = "FN_IMAGE_REFRESH",
+    doc = "After a function is updated, pull its image again if that came from a registry.",
+  },
+  {
+    key = "images.max_size",
+    type = "size",
+    default = 0,
+    env = "FN_IMAGE_CLEAN_MAX_SIZE",
+    zero_is = "none",
+    doc = "Remove the least recently used images, **of any kind**, while the engine's images take this "
+      .. "much. 0 removes none.",
+  },
+  {
+    key = "images.keep",
+    type = "words",
+    default = {},
+    env = "FN_IMAGE_CLEAN_EXEMPT_TAGS",
+    doc = "Images that are neither counted nor removed.",
+  },
+  {
+    key = "prefork.size",
+    type = "integer",
+    default = 0,
+    env = "FN_EXPERIMENTAL_PREFORK_POOL_SIZE",
+    max = 10000,
+    doc = "Placeholder containers that hold ready-made network namespaces, for faster cold starts.",
+  },
+  {
+    key = "prefork.image",
+    type = "string",
+    default = "busybox",
+    env = "FN_EXPERIMENTAL_PREFORK_IMAGE",
+    doc = "Their image.",
+  },
+  {
+    key = "prefork.command",
+    type = "words",
+    default = "tail -f /dev/null",
+    env = "FN_EXPERIMENTAL_PREFORK_CMD",
+    doc = "Their command.",
+  },
+  {
+    key = "prefork.use_once",
+    type = "integer",
+    default = 0,
+    env = "FN_EXPERIMENTAL_PREFORK_USE_ONCE",
+    doc = "1 renews a namespace after each container; 0 reuses it within one app.",
+  },
+  {
+    key = "prefork.networks",
+    type = "words",
+    default = {},
+    env = "FN_EXPERIMENTAL_PREFORK_NETWORKS",
+    shown_default = "`containers.networks`",
+    doc = "Their networks, dealt in turn.",
   },
 }

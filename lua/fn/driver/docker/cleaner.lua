@@ -1,0 +1,187 @@
+-- Internal. Keeps the engine's images under a total size by removing those used least recently.
+local errors = require "fn.errors"
+local log = require "fn.log"
+local metrics = require "fn.metrics"
+local reference = require "fn.driver.docker.reference"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+
+local PACE_MS = 500
+local REQUEST_MS = 60000
+local GRACE_MS = 2000 -- lets a fresh pull reach the container that wants it
+local FIRST_BACKOFF_MS, LAST_BACKOFF_MS = 30000, 3600000
+
+---@class fn.docker.TrackedImage
+---@field id string
+---@field size integer
+---@field exempt boolean
+---@field holds integer
+---@field used number when last; 0 if never
+---@field spared_until number
+---@field backoff number
+
+---@class fn.docker.Cleaner
+---@field private client fn.docker.Client
+---@field private limit integer
+---@field private exempt table<string, true> canonical names
+---@field private images table<string, fn.docker.TrackedImage> by id
+---@field private changed fn.Condition
+---@field private listed? boolean the images that were there at the start are tracked
+---@field private measured? boolean no image has been added since the last listing
+local Cleaner = {}
+Cleaner.__index = Cleaner
+
+---@private
+---@param info table an image as the engine lists or inspects it
+---@return fn.docker.TrackedImage
+function Cleaner:track(info)
+  local image = self.images[info.Id]
+  if not image then
+    image = { id = info.Id, size = info.Size or 0, holds = 0, used = 0, spared_until = 0, backoff = 0 }
+    self.images[info.Id], self.measured = image, false
+  end
+  image.exempt = false
+  for _, names in ipairs { info.RepoTags or {}, info.RepoDigests or {} } do
+    for _, name in ipairs(names) do
+      local parsed = reference.parse(name)
+      if parsed and self.exempt[parsed.canonical] then image.exempt = true end
+    end
+  end
+  return image
+end
+
+---Notes that an image was just asked for.
+---@param info table
+function Cleaner:note(info)
+  local image = self:track(info)
+  image.used = task.now()
+  image.spared_until = math.max(image.spared_until, image.used + GRACE_MS)
+  self.changed:notify_all()
+end
+
+---Keeps an image that was just noted from being removed.
+---@param id string
+---@return fun() release to be called once
+function Cleaner:hold(id)
+  local image = self.images[id]
+  image.holds = image.holds + 1
+  return function()
+    image.holds, image.used = image.holds - 1, task.now()
+    self.changed:notify_all()
+  end
+end
+
+---@return table<string, integer> totals by the end of their gauge's name
+function Cleaner:totals()
+  local totals =
+    { busy_img_count = 0, busy_img_size = 0, idle_img_count = 0, idle_img_size = 0, max_img_size = self.limit }
+  for _, image in pairs(self.images) do
+    if not image.exempt then
+      local count, size = "idle_img_count", "idle_img_size"
+      if image.holds > 0 then
+        count, size = "busy_img_count", "busy_img_size"
+      end
+      totals[count], totals[size] = totals[count] + 1, totals[size] + image.size
+    end
+  end
+  return totals
+end
+
+---Sizes come from the list, because with the containerd store an inspection leaves out unpacked layers.
+---@private
+function Cleaner:measure()
+  local began = task.now()
+  local list = self.client:fetch { name = "list_images", path = "/images/json" }
+  if not list then return end
+  local present = {}
+  for _, info in ipairs(list) do
+    present[info.Id] = true
+    if not self.listed or self.images[info.Id] then self:track(info).size = info.Size or 0 end
+  end
+  self.listed, self.measured = true, true
+  for id, image in pairs(self.images) do
+    if not present[id] and image.used >= began then
+      self.measured = false
+    elseif not present[id] and image.holds == 0 then
+      self.images[id] = nil
+    end
+  end
+end
+
+---@private
+---@return fn.docker.TrackedImage? victim
+---@return number? ms until an idle image is no longer spared
+function Cleaner:choose()
+  local totals, now = self:totals(), task.now()
+  if totals.busy_img_size + totals.idle_img_size < self.limit then return nil end
+  local victim, soonest = nil, math.huge
+  for _, image in pairs(self.images) do
+    if image.holds == 0 and not image.exempt then
+      if image.spared_until > now then
+        soonest = math.min(soonest, image.spared_until)
+      elseif not victim or image.used < victim.used then
+        victim = image
+      end
+    end
+  end
+  return victim, soonest - now
+end
+
+---@private
+---@param image fn.docker.TrackedImage
+function Cleaner:remove(image)
+  local request = { name = "remove_image", method = "DELETE", path = "/images/" .. image.id }
+  local ok, err = task.timeout(REQUEST_MS, errors.timeout, self.client.call, self.client, request)
+  if ok or err.engine_status == 404 then
+    self.images[image.id] = nil
+    log.info("removed an unused image", { image = image.id, size = image.size })
+    return
+  end
+  image.backoff = math.min(math.max(2 * image.backoff, FIRST_BACKOFF_MS), LAST_BACKOFF_MS)
+  image.used = task.now()
+  image.spared_until = image.used + image.backoff
+  log.info("cannot remove an unused image", { image = image.id, error = err.detail or err })
+end
+
+---Works until cancelled.
+function Cleaner:run()
+  while true do
+    -- Tags move, so look again before each removal: an image may have become exempt.
+    if not self.measured or self:choose() then task.timeout(REQUEST_MS, errors.timeout, self.measure, self) end
+    local victim, ms = self:choose()
+    if victim and self.listed then
+      self:remove(victim)
+    elseif self.measured then
+      self.changed:wait(ms)
+    end
+    task.sleep(PACE_MS)
+  end
+end
+
+local M = {}
+
+---@param client fn.docker.Client
+---@param settings fn.Settings
+---@return fn.docker.Cleaner?, string? why_not
+function M.new(client, settings)
+  local exempt = {}
+  for _, name in ipairs { settings.prefork.image, table.unpack(settings.images.keep) } do
+    local parsed, why = reference.parse(name)
+    if not parsed then return nil, ("images.keep: %s: %s"):format(name, why) end
+    exempt[parsed.canonical] = true
+  end
+  local cleaner = setmetatable(
+    { client = client, limit = settings.images.max_size, exempt = exempt, images = {}, changed = sync.condition() },
+    Cleaner
+  )
+  for name in pairs(cleaner:totals()) do
+    metrics.gauge {
+      name = "fn_image_cleaner_" .. name,
+      help = "The image cleaner's figure; a size is in bytes.",
+      collect = function(gauge) gauge:with():set(cleaner:totals()[name]) end,
+    }
+  end
+  return cleaner
+end
+
+return M

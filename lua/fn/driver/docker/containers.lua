@@ -1,0 +1,195 @@
+-- Internal. This server's containers on the engine: creating and removing them so that none is left behind.
+local errors = require "fn.errors"
+local json = require "fn.json"
+local log = require "fn.log"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+local uv = require "luv"
+
+local OWNER_LABEL, INSTANCE_LABEL = "fn-agent-classifier", "fn-agent-instance"
+local CREATE_GRACE_MS = 5000
+local CONFLICT_TRIES, CONFLICT_PAUSE_MS = 20, 100
+local SWEEP_REQUEST_MS, SWEEP_WORKERS = 60000, 4
+local FIRST_SWEEP_PAUSE_MS, LAST_SWEEP_PAUSE_MS = 500, 60000
+
+---@class fn.docker.Containers
+---@field instance string differs at each start
+---@field package client fn.docker.Client
+---@field package label string
+---@field package live table<string, true> names that have an owner
+---@field package doubts fn.Condition notified when the engine may have a container that nobody owns
+---@field package sweep_pause? number set while sweeps are due
+local Containers = {}
+Containers.__index = Containers
+
+---@class fn.docker.Container
+---@field name string
+---@field id? string once created
+---@field private all fn.docker.Containers
+---@field private creator? fn.Task
+---@field private answered? boolean the engine said what came of the create
+---@field private may_exist? boolean
+local Container = {}
+Container.__index = Container
+
+---@param client fn.docker.Client
+---@param name string or id
+---@return true?, fn.docker.Error?
+local function force_remove(client, name)
+  local request =
+    { name = "remove_container", method = "DELETE", path = "/containers/" .. name, query = { force = 1, v = 1 } }
+  local ok, err
+  for _ = 1, CONFLICT_TRIES do
+    ok, err = client:call(request)
+    local status = err and err.engine_status
+    if ok or status == 404 then return true end
+    if status ~= 409 then break end
+    task.sleep(CONFLICT_PAUSE_MS) -- an earlier removal is still under way
+  end
+  return nil, err
+end
+
+---The request has a task of its own. Hanging up would not stop the engine, only keep us from its answer.
+---@param options table
+---@return true?, (fn.Error|fn.docker.Error)?
+function Container:create(options)
+  assert(not self.creator, "a container is created once")
+  task.check()
+  options.Labels = options.Labels or {}
+  options.Labels[OWNER_LABEL], options.Labels[INSTANCE_LABEL] = self.all.label, self.all.instance
+  local encodable, body = pcall(json.encode, options) -- a hook may have changed them
+  if not encodable then return nil, errors.internal("bad create options: " .. body, "script_error") end
+  local created, err
+  self.all.live[self.name], self.may_exist = true, true
+  self.creator = task.spawn(function()
+    created, err = self.all.client:fetch {
+      name = "create_container",
+      method = "POST",
+      path = "/containers/create",
+      query = { name = self.name },
+      json = body,
+    }
+    local status = err and err.engine_status or 0
+    self.id = created and created.Id
+    self.answered = created ~= nil or status // 100 == 4 and status ~= 409
+    self.may_exist = status // 100 ~= 4
+  end)
+  self.creator:join()
+  if created then return true end
+  return nil, err or errors.cancelled
+end
+
+---@param verb string such as "start" or "stats"
+---@param request? table more fields of the request
+---@return fn.docker.Request
+function Container:request(verb, request)
+  request = request or {}
+  request.name, request.method = request.name or verb .. "_container", request.method or "POST"
+  request.path = ("/containers/%s/%s"):format(self.id or self.name, verb)
+  return request
+end
+
+---@param verb "start"|"pause"|"unpause"|"kill"
+---@return true?, fn.docker.Error?
+function Container:order(verb)
+  local reply, err = self.all.client:call(self:request(verb))
+  return reply and true, err
+end
+
+---@return table? state, fn.docker.Error?
+function Container:state()
+  local info, err = self.all.client:fetch(self:request("json", { name = "inspect_container", method = "GET" }))
+  return info and (info.State or {}), err
+end
+
+---Waits until it is not running.
+---@return integer? exit_code, fn.docker.Error?
+function Container:wait()
+  local result, err = self.all.client:fetch(self:request "wait")
+  return result and (math.tointeger(result.StatusCode) or -1), err
+end
+
+---Succeeds once the engine has no such container. Safe at any time, and to repeat.
+---@return true?, fn.Error?
+function Container:remove()
+  local all, creator = self.all, self.creator
+  if not creator then return true end
+  task.timeout(CREATE_GRACE_MS, errors.timeout, creator.join, creator)
+  creator:cancel()
+  if self.may_exist then
+    local ok, err = force_remove(all.client, self.id or self.name)
+    if not ok then return nil, err end
+  end
+  self.may_exist, all.live[self.name] = false, nil
+  if not self.answered then
+    -- The engine may yet finish it. It was never started, so until it is swept it holds nothing.
+    self.answered, all.sweep_pause = true, FIRST_SWEEP_PAUSE_MS
+    all.doubts:notify_all()
+  end
+  return true
+end
+
+---@param name string
+---@return fn.docker.Container container that does not exist yet
+function Containers:named(name)
+  assert(name:find "^%w[%w_.-]*$", "not a container's name")
+  return setmetatable({ all = self, name = name }, Container)
+end
+
+---Removes the containers that have our label and no owner.
+---@private
+---@return true?, fn.Error?
+function Containers:sweep()
+  local filters = json.encode { label = { OWNER_LABEL .. "=" .. self.label } }
+  local request = { name = "list_containers", path = "/containers/json", query = { all = 1, filters = filters } }
+  local list, failure = task.timeout(SWEEP_REQUEST_MS, errors.timeout, self.client.fetch, self.client, request)
+  local strays = {}
+  for _, info in ipairs(list or {}) do
+    local labels, name = info.Labels or {}, tostring((info.Names or {})[1]):gsub("^/", "")
+    local owned = labels[INSTANCE_LABEL] == self.instance and self.live[name]
+    if labels[OWNER_LABEL] == self.label and not owned then strays[#strays + 1] = info.Id end
+  end
+  if strays[1] then log.info("removing containers that were left behind", { count = #strays }) end
+
+  local workers = sync.group()
+  local _ <close> = task.defer(function() workers:cancel() end)
+  for _ = 1, math.min(SWEEP_WORKERS, #strays) do
+    workers:spawn(function()
+      while strays[1] do
+        local _, err = task.timeout(SWEEP_REQUEST_MS, errors.timeout, force_remove, self.client, table.remove(strays))
+        failure = err or failure
+      end
+    end)
+  end
+  workers:join()
+  return not failure or nil, failure
+end
+
+---Sweeps what an earlier run left, until that works. After a create with no clear outcome it sweeps again,
+---at growing intervals. Works until cancelled.
+function Containers:keep_clean()
+  while true do
+    local ok, err = self:sweep()
+    if not ok then log.warn("cannot remove the containers that were left behind", { error = err }) end
+    if ok and not self.sweep_pause then self.doubts:wait() end
+    local pause = self.sweep_pause or FIRST_SWEEP_PAUSE_MS
+    local again = not ok or pause < LAST_SWEEP_PAUSE_MS
+    self.sweep_pause = again and math.min(2 * pause, LAST_SWEEP_PAUSE_MS) or nil
+    task.sleep(pause)
+  end
+end
+
+local M = {}
+
+---@param client fn.docker.Client
+---@param label string
+---@return fn.docker.Containers
+function M.new(client, label)
+  local instance = ("%016x%016x"):format(string.unpack("i8i8", assert(uv.random(16))))
+  return setmetatable(
+    { client = client, label = label, instance = instance, live = {}, doubts = sync.condition() },
+    Containers
+  )
+end
+
+return M

@@ -1,0 +1,145 @@
+-- Internal. What the engine is and can do: its API version, its traits and its events.
+local errors = require "fn.errors"
+local log = require "fn.log"
+local metrics = require "fn.metrics"
+local task = require "fn.task"
+local uv = require "luv"
+
+local M = {}
+
+local HIGHEST_API = "1.52"
+local FIRST_RECONNECT_MS, LAST_RECONNECT_MS = 500, 8000
+
+local events = metrics.counter {
+  name = "fn_docker_events",
+  help = "The engine's events, whoever caused them.",
+  labels = { "event_type", "event_action" },
+}
+
+---@class fn.docker.Traits
+---@field product "Docker"|"Podman"
+---@field version string the product's
+---@field rootless boolean
+---@field selinux boolean
+---@field swappiness boolean it can be set for a container
+---@field cgroups boolean without them there are no limits and no pausing
+---@field volume_subpaths boolean
+---@field warnings string[]
+
+---@param version any
+---@return integer? rank nil if it is no API version
+local function rank(version)
+  local major, minor = tostring(version):match "^(%d)%.(%d%d?%d?)$"
+  return major and math.tointeger(major * 1000 + minor)
+end
+
+---Pings the engine and agrees on an API version, afresh, since it may have been upgraded.
+---@param client fn.docker.Client
+---@return string? highest the engine's highest version, fn.Error?
+function M.negotiate(client)
+  local pong, err = client:call { name = "ping", path = "/_ping", unversioned = true }
+  if not pong then return nil, err end
+  local highest, lowest = pong.head:lower():match "\napi%-version: *([%d.]+)", nil
+  if not rank(highest) or rank(highest) > rank(HIGHEST_API) then
+    local about = client:fetch { name = "version", path = "/version", unversioned = true } or {}
+    highest, lowest = highest or about.ApiVersion, about.MinAPIVersion
+  end
+  if not rank(highest) then return nil, errors.internal("it names no API version", "engine_error") end
+  local ours = (rank(lowest) or 0) > rank(HIGHEST_API) and lowest or HIGHEST_API
+  client.version = rank(highest) < rank(ours) and highest or ours
+  return highest
+end
+
+---@param list? table[]|string[]
+---@param text string
+---@return boolean
+local function mentions(list, text)
+  for _, item in ipairs(list or {}) do
+    if tostring(type(item) == "table" and item.Name or item):find(text, 1, true) then return true end
+  end
+  return false
+end
+
+---@param info table the reply to /info
+---@return string[]
+local function limit_warnings(info)
+  if info.CgroupDriver == "none" then
+    return {
+      "the engine has no cgroups: it ignores memory, CPU and process limits, and idle containers are not "
+        .. "frozen; a rootless engine needs cgroup v2 with systemd",
+    }
+  end
+  local warnings = {}
+  for field, limit in pairs { MemoryLimit = "memory", CpuCfsQuota = "CPU", PidsLimit = "process" } do
+    if info[field] == false then warnings[#warnings + 1] = ("the engine cannot apply %s limits"):format(limit) end
+  end
+  table.sort(warnings)
+  return warnings
+end
+
+---@param client fn.docker.Client
+---@param err fn.Error|fn.docker.Error
+---@return string
+local function describe_unreachable(client, err)
+  local path = client.host:match "^unix://(.*)"
+  local advice = ""
+  if path then
+    local _, _, code = uv.fs_stat(path)
+    local denied = code == "EACCES" or not code and not uv.fs_access(path, "W")
+    advice = denied and "; this user may not open that socket: add it to the group docker"
+      or "; start the engine, or set DOCKER_HOST"
+  end
+  return ("cannot reach the container engine at %s (%s)%s"):format(client.host, err.reason or err.detail, advice)
+end
+
+---@param client fn.docker.Client
+---@param minimum string the oldest API version to accept
+---@return fn.docker.Traits?, string? why_not
+function M.meet(client, minimum)
+  local highest, err = M.negotiate(client)
+  if not highest then return nil, describe_unreachable(client, err --[[@as fn.Error]]) end
+  if rank(highest) < rank(minimum) then
+    return nil, ("the engine's API version is %s, and docker.min_api_version is %s"):format(highest, minimum)
+  end
+  local info, refusal = client:fetch { name = "info", path = "/info" }
+  if not info then return nil, "the engine does not answer properly: " .. assert(refusal).detail end
+  local about = client:fetch { name = "version", path = "/version" } or {}
+  local podman = mentions(about.Components, "Podman") or info.BuildahVersion ~= nil
+  return {
+    product = podman and "Podman" or "Docker",
+    version = tostring(info.ServerVersion),
+    rootless = mentions(info.SecurityOptions, "name=rootless"),
+    selinux = mentions(info.SecurityOptions, "name=selinux"),
+    swappiness = info.CgroupVersion ~= "2" and not podman,
+    cgroups = info.CgroupDriver ~= "none",
+    volume_subpaths = rank(client.version) >= rank "1.45" and not podman,
+    warnings = limit_warnings(info),
+  }
+end
+
+---@param event table
+local function count_event(event)
+  -- Some actions carry arguments, as in "exec_start: sh".
+  events:with(tostring(event.Type), tostring(event.Action):match "^[^:]*"):add()
+end
+
+---Counts the engine's events until cancelled. The end of that stream is also how we learn of a restart.
+---@param client fn.docker.Client
+function M.watch(client)
+  local pause, lost = FIRST_RECONNECT_MS, false
+  while true do
+    local began = task.now()
+    client:follow({ name = "add_event_listener", path = "/events" }, count_event)
+    if task.now() - began > LAST_RECONNECT_MS then pause = FIRST_RECONNECT_MS end
+    repeat
+      task.sleep(pause)
+      pause = math.min(2 * pause, LAST_RECONNECT_MS)
+      local reached, err = task.timeout(LAST_RECONNECT_MS, errors.timeout, M.negotiate, client)
+      if not reached and not lost then log.error("lost the container engine", { error = err }) end
+      if reached and lost then log.info("the container engine is back", { api_version = client.version }) end
+      lost = not reached
+    until reached
+  end
+end
+
+return M

@@ -1,0 +1,173 @@
+-- Internal. One task's container, from its image to its removal. fn.Handle describes each step.
+local control = require "fn.driver.docker.control"
+local errors = require "fn.errors"
+local log = require "fn.log"
+local metrics = require "fn.metrics"
+local options = require "fn.driver.docker.options"
+local streams = require "fn.driver.docker.streams"
+local task = require "fn.task"
+
+local KILLED = 128 + 9
+local STATE_MS = 5000
+local NO_EXIT = errors.new(504, "the container is still running")
+
+local exits = metrics.counter {
+  name = "fn_docker_exits",
+  help = "How containers ended; ctx_canceled if the server removed them.",
+  labels = { "api_name", "exit_status" },
+}
+
+---@class fn.docker.Handle: fn.Handle
+---@field private driver fn.docker.Driver
+---@field private container fn.docker.Container
+---@field private streams fn.docker.Streams
+---@field private control fn.docker.Control
+---@field private create_options? table
+---@field private placement? fn.docker.Placement
+---@field private release_image? fun()
+---@field private running? boolean started, and its end not yet counted
+---@field private gone? string why it cannot serve any more
+---@field private closing? boolean
+local Handle = {}
+Handle.__index = Handle
+
+---@private
+---@return string?
+function Handle:registry_token() return self.task.extensions and self.task.extensions.FN_REGISTRY_TOKEN end
+
+function Handle:validate_image()
+  local driver = self.driver
+  local info, err = driver.images:inspect(self.task.image)
+  if not info then return info, err end
+  if next(info.Config and info.Config.Volumes or {}) and not driver.settings.images.allow_volumes then
+    return nil, errors.image_has_volume
+  end
+  if self.release_image then self.release_image() end
+  self.release_image = driver.cleaner and driver.cleaner:hold(info.Id)
+  return { id = info.Id }
+end
+
+function Handle:pull_image(ms) return self.driver.images:pull(self.task.image, self:registry_token(), ms) end
+
+function Handle:refresh_image(ms)
+  local driver = self.driver
+  if driver.settings.images.refresh then driver.images:refresh(self.task.image, self:registry_token(), ms) end
+  return true
+end
+
+---Left alone, the function would run on with no network.
+---@private
+function Handle:lose_network()
+  if self.closing or self.gone then return end
+  self.gone = "the prefork container that held its network died"
+  log.warn("ending a container", { container_id = self.task.id, reason = self.gone })
+  self.driver.tasks:spawn(self.container.order, self.container, "kill")
+end
+
+function Handle:options()
+  if not self.create_options then
+    self.placement = self.placement or self.driver.networks:place(self.task, function() self:lose_network() end)
+    self.create_options = options.for_task(self.task, self.placement.mode, self.driver)
+  end
+  return self.create_options
+end
+
+function Handle:create()
+  assert(not self.closing, "the handle is closed")
+  local ok, err = self.container:create(self:options())
+  self.create_options = nil -- it holds a copy of the whole environment
+  if ok then return true end
+  ---@cast err fn.docker.Error
+  -- A 404 can also be about a network.
+  if err.engine_status == 404 and self.driver.images:inspect(self.task.image) == false then
+    return nil, errors.with(errors.too_busy, { detail = err.detail })
+  end
+  if err.engine_status == 400 or err.reason and err.reason:lower():find "no command" then
+    local message = "Failed to create container: " .. err.reason
+    return nil, errors.new(502, message, { cause = "start_failed", user = true, detail = err.detail })
+  end
+  return nil, err
+end
+
+function Handle:run()
+  local attached, refusal = self.streams:attach()
+  if not attached then return nil, refusal end
+  local started, err = self.container:order "start"
+  if err and err.reason:find("failed to initialize logging driver", 1, true) then
+    return nil, errors.new(500, "Syslog Unavailable", { cause = "start_failed", detail = err.detail })
+  end
+  if not started then return nil, err end
+  self.running = true
+  self.control:open()
+  if self.gone then return nil, errors.with(errors.too_busy, { detail = self.gone }) end
+  return true
+end
+
+---@private
+---@param outcome string
+function Handle:count_exit(outcome)
+  if self.running then exits:with("docker_wait_container", outcome):add() end
+  self.running = false
+end
+
+function Handle:wait(ms)
+  local container = self.container
+  local exit_code, err = task.timeout(ms or math.huge, NO_EXIT, container.wait, container)
+  if self.closing then return { status = "cancelled" } end
+  if err == NO_EXIT then
+    self:count_exit "ctx_deadline"
+    return { status = "timeout" }
+  end
+  if not exit_code and err.engine_status ~= 404 then return nil, err end
+  exit_code = exit_code or KILLED -- someone removed it
+  self.gone = self.gone or ("it exited with code %d"):format(exit_code)
+  self:count_exit("exit_" .. exit_code)
+  local state = exit_code ~= 0 and task.timeout(STATE_MS, NO_EXIT, container.state, container)
+  self.streams:drain()
+  return {
+    status = exit_code == 0 and "success" or exit_code == KILLED and "killed" or "error",
+    exit_code = exit_code,
+    out_of_memory = state and state.OOMKilled or false,
+  }
+end
+
+function Handle:freeze() return self.control:freeze() end
+
+function Handle:thaw()
+  local ok, err = self.control:thaw()
+  if self.gone then return nil, errors.internal("cannot thaw the container: " .. self.gone, "exited") end
+  return ok, err
+end
+
+function Handle:usage() return self.control:usage() end
+
+function Handle:close()
+  self.closing = true
+  self:count_exit "ctx_canceled"
+  self.control:close()
+  local ok, err = self.container:remove()
+  self.streams:close()
+  if not ok then return nil, err end
+  if self.placement then self.placement.release() end
+  if self.release_image then self.release_image() end
+  self.placement, self.release_image = nil, nil
+  return true
+end
+
+local M = {}
+
+---@param driver fn.docker.Driver
+---@param job fn.DriverTask
+---@return fn.Handle
+function M.new(driver, job)
+  local container = driver.containers:named(job.id)
+  return setmetatable({
+    task = job,
+    driver = driver,
+    container = container,
+    streams = streams.new(driver.client, container, job),
+    control = control.new(driver, container, job.stats),
+  }, Handle)
+end
+
+return M

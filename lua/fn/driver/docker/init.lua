@@ -1,0 +1,143 @@
+-- Internal. Runs containers on Docker, or on anything that speaks its API.
+local cleaner = require "fn.driver.docker.cleaner"
+local client = require "fn.driver.docker.client"
+local containers = require "fn.driver.docker.containers"
+local credentials = require "fn.driver.docker.credentials"
+local engine = require "fn.driver.docker.engine"
+local errors = require "fn.errors"
+local handle = require "fn.driver.docker.handle"
+local images = require "fn.driver.docker.images"
+local log = require "fn.log"
+local metrics = require "fn.metrics"
+local mounts = require "fn.driver.docker.mounts"
+local networks = require "fn.driver.docker.networks"
+local prefork = require "fn.driver.docker.prefork"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+
+local MEET_MS = 30000
+
+local instance_id = metrics.gauge { name = "fn_docker_instance_id", help = "Changes at each start." }
+
+---@class fn.docker.Driver: fn.Driver
+---@field settings fn.Settings
+---@field client fn.docker.Client
+---@field traits fn.docker.Traits
+---@field mount_socket fn.docker.Mounter
+---@field containers fn.docker.Containers
+---@field images fn.docker.Images
+---@field networks fn.docker.Networks
+---@field cleaner? fn.docker.Cleaner
+---@field pool? fn.docker.Prefork
+---@field tasks fn.Group its background work
+---@field said table<string, true> notices that were logged
+local Driver = {}
+Driver.__index = Driver
+
+function Driver:handle(job) return handle.new(self, job) end
+
+---The one extension that we read is a registry token, which shapes a pull and not the container.
+function Driver.pool_key() return "" end
+
+function Driver:ping()
+  local reached, err = engine.negotiate(self.client)
+  return reached and true, err
+end
+
+function Driver:close()
+  if self.pool then self.pool:close() end
+  self.tasks:cancel()
+  self.tasks:join()
+  self.images:close()
+end
+
+---@package
+---@return true?, string? why_not
+function Driver:connect()
+  local settings, why = self.settings, nil
+  self.client, why = client.new(settings.docker)
+  if not self.client then return nil, why end
+  self.traits, why = engine.meet(self.client, settings.docker.min_api_version)
+  if not self.traits then return nil, why end
+  self.mount_socket, why = mounts.socket_mounter(self.client, self.traits, settings.sockets)
+  return self.mount_socket and true, why
+end
+
+---@package
+---@param retry function
+---@return true?, string? why_not
+function Driver:prepare_images(retry)
+  local settings = self.settings
+  local known, why = credentials.load(settings, os.getenv "HOME")
+  if not known then return nil, why end
+  if settings.images.max_size < math.huge then
+    self.cleaner, why = cleaner.new(self.client, settings)
+    if not self.cleaner then return nil, why end
+  end
+  self.images = images.new { client = self.client, credentials = known, cleaner = self.cleaner, retry = retry }
+  if not settings.images.load_file then return true end
+  return self.images:load(settings.images.load_file)
+end
+
+---@package
+---@param options fn.DriverOptions
+function Driver:start(options)
+  local settings, traits = self.settings, self.traits
+  log.info("using the container engine", {
+    engine = ("%s%s %s"):format(traits.rootless and "rootless " or "", traits.product, traits.version),
+    api_version = self.client.version,
+    host = self.client.host,
+  })
+  for _, warning in ipairs(traits.warnings) do
+    log.warn(warning)
+  end
+  self.containers = containers.new(self.client, options.label)
+  instance_id:with():set(tonumber(self.containers.instance:sub(1, 12), 16))
+  self.pool = settings.prefork.size > 0 and prefork.new(settings, self.containers, self.images) or nil
+  self.networks = networks.new(settings, options.choose_network, self.pool)
+  self.tasks:spawn(self.containers.keep_clean, self.containers)
+  self.tasks:spawn(engine.watch, self.client)
+  if self.cleaner then self.tasks:spawn(self.cleaner.run, self.cleaner) end
+  if self.pool then self.pool:start() end
+end
+
+local M = {}
+
+---Waits. The error's message is for the operator.
+---@param options fn.DriverOptions
+---@return fn.Driver?, fn.Error?
+function M.open(options)
+  local driver = setmetatable({ settings = options.settings, tasks = sync.group(), said = {} }, Driver)
+  local silent = ("the container engine at %s does not answer"):format(options.settings.docker.host)
+  local ok, why = task.timeout(MEET_MS, errors.new(504, silent), driver.connect, driver)
+  if ok then
+    ok, why = driver:prepare_images(options.pull_retry)
+  end
+  if not ok then return nil, errors.new(500, tostring(why), { cause = "engine_error" }) end
+  driver:start(options)
+  return driver
+end
+
+---The fields of a task that settings decide.
+---@param settings fn.Settings
+---@return {fs_size: integer?, tmpfs_inodes: integer?, pids: integer?, ulimits: table<string, integer>}
+function M.limits(settings)
+  local function finite(name) return math.tointeger(settings.containers[name]) end
+  return {
+    fs_size = finite "fs_size",
+    tmpfs_inodes = finite "tmpfs_inodes",
+    pids = finite "pids",
+    ulimits = {
+      nofile = finite "open_files",
+      memlock = finite "locked_memory",
+      sigpending = finite "pending_signals",
+      msgqueue = finite "message_queue",
+    },
+  }
+end
+
+---@param settings fn.Settings
+---@return integer bytes to set aside for the prefork pool
+function M.reserved_memory(settings) return settings.prefork.size * prefork.HOLDER_MEMORY end
+
+return M

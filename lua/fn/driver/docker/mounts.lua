@@ -1,0 +1,68 @@
+-- Internal. Finds a socket folder as the engine sees it, which differs when we run in a container ourselves.
+local uv = require "luv"
+
+local M = {}
+
+---Adds a folder's mount to a container's HostConfig.
+---@alias fn.docker.Mounter fun(host_config: table, folder: string, target: string)
+
+---@param host_config table
+---@param field "Binds"|"Mounts"
+---@param mount string|table
+local function add(host_config, field, mount)
+  host_config[field] = host_config[field] or {}
+  table.insert(host_config[field], mount)
+end
+
+---@param host_config table
+---@param source string a path on the engine's host
+---@param target string
+---@param relabel? boolean for SELinux
+function M.bind(host_config, source, target, relabel)
+  if (source .. target):find ":" then
+    add(host_config, "Mounts", { Type = "bind", Source = source, Target = target })
+  else
+    add(host_config, "Binds", ("%s:%s%s"):format(source, target, relabel and ":z" or ""))
+  end
+end
+
+---@param path string
+---@return string
+local function with_slash(path) return (path:gsub("/*$", "/", 1)) end
+
+---@param client fn.docker.Client
+---@param traits fn.docker.Traits
+---@param sockets {path: string, engine_path: string?}
+---@return fn.docker.Mounter?, string? why_not
+function M.socket_mounter(client, traits, sockets)
+  local real_path = uv.fs_realpath(sockets.path) or sockets.path
+  local roots = { with_slash(sockets.path), with_slash(real_path) }
+  local function relative(folder)
+    for _, root in ipairs(roots) do
+      if folder:sub(1, #root) == root then return (folder:sub(#root + 1):gsub("^/+", "")) end
+    end
+    error(("%s is not under sockets.path"):format(folder))
+  end
+
+  local engine_root = sockets.engine_path or real_path
+  if sockets.engine_path and not engine_root:find "^/" then
+    local name, setting = engine_root, "sockets.engine_path (FN_IOFS_DOCKER_PATH)"
+    if not name:find "^%w[%w_.-]*$" then
+      return nil, ("%s: %s is neither an absolute path nor a volume's name"):format(setting, name)
+    end
+    local volume, err = client:fetch { name = "inspect_volume", path = "/volumes/" .. name }
+    if not volume then return nil, ("%s: volume %s: %s"):format(setting, name, assert(err).reason) end
+    if traits.volume_subpaths then
+      return function(host_config, folder, target)
+        local options = { Subpath = relative(folder), NoCopy = true }
+        add(host_config, "Mounts", { Type = "volume", Source = name, Target = target, VolumeOptions = options })
+      end
+    end
+    engine_root = tostring(volume.Mountpoint)
+  end
+  return function(host_config, folder, target)
+    M.bind(host_config, with_slash(engine_root) .. relative(folder), target, traits.selinux)
+  end
+end
+
+return M

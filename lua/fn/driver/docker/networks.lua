@@ -1,0 +1,76 @@
+-- Internal. Places containers on networks, as the policy says, through the prefork pool where that fits.
+
+---A container's place, until `release`.
+---@class fn.docker.Placement
+---@field mode? string its NetworkMode
+---@field release fun() to be called once
+
+---@class fn.docker.Networks
+---@field private settings fn.Settings
+---@field private choose function
+---@field private pool? fn.docker.Prefork
+---@field private counts table<string, integer> live containers, by network
+local Networks = {}
+Networks.__index = Networks
+
+---@private
+---@param names string[]
+---@param job fn.DriverTask
+---@return string?
+function Networks:ask(names, job)
+  local offered = {}
+  for i, name in ipairs(names) do
+    offered[i] = { name = name, containers = self.counts[name] or 0 }
+  end
+  return self.choose(offered, job) or nil
+end
+
+---The networks that the policy chooses from. Those of the pool come first, while it has a namespace to lend.
+---@private
+---@param job fn.DriverTask
+---@return string[]
+function Networks:candidates(job)
+  local lending = {}
+  for _, name in ipairs(self.pool and self.settings.prefork.networks or {}) do
+    if self.pool:can_lend(name, job.app_id) then lending[#lending + 1] = name end
+  end
+  return lending[1] and lending or self.settings.containers.networks
+end
+
+---@private
+---@param name? string
+---@param change integer
+function Networks:count(name, change)
+  if not name then return end
+  local count = (self.counts[name] or 0) + change
+  self.counts[name] = count > 0 and count or nil
+end
+
+---@param job fn.DriverTask
+---@param on_lost fun() called if a borrowed namespace goes; must not wait
+---@return fn.docker.Placement
+function Networks:place(job, on_lost)
+  if job.no_network then return { mode = "none", release = function() end } end
+  local name = self:ask(self:candidates(job), job)
+  local loan = self.pool and self.pool:lend(name, job.app_id, on_lost)
+  self:count(name, 1)
+  return {
+    mode = loan and loan.mode or name,
+    release = function()
+      self:count(name, -1)
+      if loan then loan.release() end
+    end,
+  }
+end
+
+local M = {}
+
+---@param settings fn.Settings
+---@param choose function
+---@param pool? fn.docker.Prefork
+---@return fn.docker.Networks
+function M.new(settings, choose, pool)
+  return setmetatable({ settings = settings, choose = choose, pool = pool, counts = {} }, Networks)
+end
+
+return M
