@@ -12,7 +12,7 @@ local THAW_BEFORE_REMOVAL_MS = 1000
 ---@field private driver fn.docker.Driver
 ---@field private container fn.docker.Container
 ---@field private sink? fun(usage: fn.Usage)
----@field private group? table its cgroup
+---@field private group? fn.Cgroup
 ---@field private frozen_by? "cgroup"|"engine" set from the attempt on, since a cancelled one may take effect
 ---@field private frozen_at? number
 ---@field private sampler? fn.Task set if usage comes from the engine
@@ -80,18 +80,13 @@ function Control:usage()
   return self.cpu_ms, self.peak_memory
 end
 
----@param err any
----@return fn.Error
-local function as_error(err) return errors.is(err) and err or errors.internal(err, "engine_error") end
-
 ---@return true?, fn.Error?
 function Control:freeze()
   if not self.driver.traits.cgroups then return true end
   self.frozen_at = task.now()
   if self.frozen_by ~= "engine" and self.group and self.group.can_freeze then
     self.frozen_by = "cgroup"
-    local ok, err = self.group:freeze()
-    return ok, not ok and as_error(err) or nil
+    return self.group:freeze()
   end
   -- Said here and not at the start, where a container that exits at once has no cgroup either.
   self:say_once(
@@ -113,7 +108,7 @@ function Control:thaw()
     local state = not ok and self.container:state()
     if state and state.Running and not state.Paused then ok = true end -- the pause had failed
   end
-  if not ok then return nil, as_error(err) end
+  if not ok then return nil, err end
   self.frozen_by, self.frozen_at = nil, nil
   if self.sampler and self.sampler:ended() then self.sampler = task.spawn(self.sample, self) end
   return true

@@ -120,7 +120,7 @@ function Handle:wait(ms)
   end
   if not exit_code and err.engine_status ~= 404 then return nil, err end
   exit_code = exit_code or KILLED -- someone removed it
-  self.gone = self.gone or ("it exited with code %d"):format(exit_code)
+  self.gone = self.gone or ("the container exited with code %d"):format(exit_code)
   self:count_exit("exit_" .. exit_code)
   local state = exit_code ~= 0 and task.timeout(STATE_MS, NO_EXIT, container.state, container)
   self.streams:drain()
@@ -135,7 +135,7 @@ function Handle:freeze() return self.control:freeze() end
 
 function Handle:thaw()
   local ok, err = self.control:thaw()
-  if self.gone then return nil, errors.internal("cannot thaw the container: " .. self.gone, "exited") end
+  if self.gone then return nil, errors.with(errors.no_response, { cause = "exited", detail = self.gone }) end
   return ok, err
 end
 

@@ -190,8 +190,7 @@ end
 
 local M = {}
 
----What a holder's process, and the engine's helper for it, take.
-M.HOLDER_MEMORY = 10 * 1024 * 1024
+M.HOLDER_MEMORY = 1024 * 1024
 
 ---@param settings fn.Settings
 ---@param containers fn.docker.Containers
