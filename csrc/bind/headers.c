@@ -1,0 +1,66 @@
+#include "http/headers.h"
+
+#include <string.h>
+
+#include "bind/runtime/values.h"
+
+/* Static, so that an error raised while it is in use loses nothing. */
+static fn_buffer scratch;
+
+static int push_scratch(lua_State *L) {
+  if (scratch.failed) return luaL_error(L, "out of memory");
+  fn_push_span(L, fn_buffer_span(&scratch));
+  fn_buffer_reset(&scratch);
+  return 1;
+}
+
+static int l_get(lua_State *L) {
+  fn_span rest = fn_check_span(L, 1), name = fn_check_span(L, 2);
+  lua_pushnil(L);
+  for (fn_field field; fn_headers_next(&rest, &field);) {
+    if (!fn_name_is(field.name, name)) continue;
+    fn_push_span(L, field.value);
+    break;
+  }
+  return 1;
+}
+
+static int l_without(lua_State *L) {
+  fn_span rest = fn_check_span(L, 1), name = fn_check_span(L, 2);
+  fn_buffer_reset(&scratch);
+  for (fn_field field; fn_headers_next(&rest, &field);)
+    if (!fn_name_is(field.name, name)) fn_buffer_append(&scratch, field.line);
+  return push_scratch(L);
+}
+
+static int l_line(lua_State *L) {
+  fn_span name = fn_check_span(L, 1), value = fn_check_span(L, 2);
+  fn_buffer_reset(&scratch);
+  fn_buffer_append(&scratch, name);
+  if (!fn_name_canonicalize(scratch.data, scratch.size) || !fn_value_is_valid(value)) return 0;
+  fn_buffer_append(&scratch, FN_SPAN(": "));
+  fn_buffer_append(&scratch, value);
+  fn_buffer_append(&scratch, FN_SPAN("\r\n"));
+  return push_scratch(L);
+}
+
+static int map(lua_State *L, void (*mapping)(fn_buffer *out, fn_span block, bool gateway)) {
+  fn_span block = fn_check_span(L, 1);
+  fn_buffer_reset(&scratch);
+  mapping(&scratch, block, lua_toboolean(L, 2));
+  return push_scratch(L);
+}
+
+static int l_for_function(lua_State *L) { return map(L, fn_headers_for_function); }
+static int l_for_client(lua_State *L) { return map(L, fn_headers_for_client); }
+
+int fn_open_headers(lua_State *L) {
+  static const luaL_Reg functions[] = {{"get", l_get},
+                                       {"without", l_without},
+                                       {"line", l_line},
+                                       {"for_function", l_for_function},
+                                       {"for_client", l_for_client},
+                                       {NULL, NULL}};
+  luaL_newlib(L, functions);
+  return 1;
+}

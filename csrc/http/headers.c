@@ -1,0 +1,106 @@
+#include "http/headers.h"
+
+#include <string.h>
+
+#define PREFIX FN_SPAN("Fn-Http-H-")
+#define IS(field, literal) fn_name_is((field)->name, FN_SPAN(literal))
+
+static char lower(char c) { return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c); }
+
+bool fn_name_is(fn_span name, fn_span other) {
+  if (name.size != other.size) return false;
+  for (size_t i = 0; i < name.size; i++)
+    if (lower(name.data[i]) != lower(other.data[i])) return false;
+  return true;
+}
+
+bool fn_headers_next(fn_span *rest, fn_field *field) {
+  const char *end = rest->size ? memchr(rest->data, '\n', rest->size) : NULL;
+  const char *colon = end ? memchr(rest->data, ':', (size_t)(end - rest->data)) : NULL;
+  if (!colon || end - colon < 3) return false;
+  field->line = (fn_span){rest->data, (size_t)(end + 1 - rest->data)};
+  field->name = (fn_span){rest->data, (size_t)(colon - rest->data)};
+  field->value = (fn_span){colon + 2, (size_t)(end - colon - 3)};
+  *rest = fn_span_from(*rest, field->line.size);
+  return true;
+}
+
+size_t fn_headers_find(fn_span block, fn_span name, fn_span *value) {
+  size_t count = 0;
+  for (fn_field field; fn_headers_next(&block, &field);)
+    if (fn_name_is(field.name, name) && count++ == 0) *value = field.value;
+  return count;
+}
+
+bool fn_name_canonicalize(char *name, size_t size) {
+  bool word_start = true;
+  for (size_t i = 0; i < size; i++) {
+    char c = lower(name[i]);
+    bool letter = c >= 'a' && c <= 'z';
+    if (!letter && c != '-' && !(c >= '0' && c <= '9') && !(c && strchr("!#$%&'*+.^_`|~", c))) return false;
+    name[i] = (char)(letter && word_start ? c - ('a' - 'A') : c);
+    word_start = c == '-';
+  }
+  return size > 0;
+}
+
+bool fn_value_is_valid(fn_span value) {
+  for (size_t i = 0; i < value.size; i++) {
+    unsigned char c = (unsigned char)value.data[i];
+    if ((c < ' ' && c != '\t') || c == 0x7f) return false;
+  }
+  return true;
+}
+
+bool fn_field_is_hop(const fn_field *field) {
+  switch (lower(field->name.data[0])) {
+    case 'c':
+      return IS(field, "Connection");
+    case 'k':
+      return IS(field, "Keep-Alive");
+    case 'p':
+      return IS(field, "Proxy-Connection") || IS(field, "Proxy-Authenticate") || IS(field, "Proxy-Authorization");
+    case 't':
+      return IS(field, "Transfer-Encoding") || IS(field, "Trailer") ||
+             (IS(field, "Te") && !fn_name_is(field->value, FN_SPAN("trailers")));
+    case 'u':
+      return IS(field, "Upgrade");
+    default:
+      return false;
+  }
+}
+
+void fn_headers_for_function(fn_buffer *out, fn_span block, bool gateway) {
+  for (fn_field field; fn_headers_next(&block, &field);) {
+    if (fn_field_is_hop(&field) || IS(&field, "Host") || IS(&field, "Expect")) continue;
+    if (!gateway && (IS(&field, "Content-Length") || IS(&field, "Fn-Call-Id") || IS(&field, "Fn-Deadline")))
+      continue;
+    if (gateway && !IS(&field, "Content-Type")) fn_buffer_append(out, PREFIX);
+    fn_buffer_append(out, field.line);
+  }
+}
+
+static bool strip_prefix(fn_field *field) {
+  if (field->name.size <= PREFIX.size || !fn_name_is((fn_span){field->name.data, PREFIX.size}, PREFIX))
+    return false;
+  field->name = fn_span_from(field->name, PREFIX.size);
+  field->line = fn_span_from(field->line, PREFIX.size);
+  return true;
+}
+
+void fn_headers_for_client(fn_buffer *out, fn_span block, bool gateway) {
+  fn_span plain_type = {0};
+  bool has_type = false;
+  for (fn_field field; fn_headers_next(&block, &field);) {
+    if (gateway && !strip_prefix(&field)) {
+      if (IS(&field, "Content-Type") && !plain_type.size) plain_type = field.line;
+      continue;
+    }
+    /* A gateway reply keeps the length that the function gave: the answer to a HEAD needs it. */
+    if (fn_field_is_hop(&field) || IS(&field, "Fn-Call-Id") || (!gateway && IS(&field, "Content-Length")))
+      continue;
+    has_type = has_type || IS(&field, "Content-Type");
+    fn_buffer_append(out, field.line);
+  }
+  if (!has_type) fn_buffer_append(out, plain_type);
+}

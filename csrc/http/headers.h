@@ -1,0 +1,32 @@
+/* Header blocks: lines of "Canonical-Name: value\r\n", and how they cross between client and function. */
+#pragma once
+
+#include "net/buffer.h"
+
+typedef struct {
+  fn_span name, value, line;
+} fn_field;
+
+/* Takes the first field off `rest`. Returns false at its end. */
+bool fn_headers_next(fn_span *rest, fn_field *field);
+
+/* Compares names, in any letter case. */
+bool fn_name_is(fn_span name, fn_span other);
+
+/* Counts the fields of that name, and gives the first one's value. */
+size_t fn_headers_find(fn_span block, fn_span name, fn_span *value);
+
+/* Puts a name in canonical case. Returns false if it is no token. */
+bool fn_name_canonicalize(char *name, size_t size);
+
+/* False if it holds a line break or another control character. */
+bool fn_value_is_valid(fn_span value);
+
+/* Is it about one connection, rather than about the message? */
+bool fn_field_is_hop(const fn_field *field);
+
+/* Appends what a function sees of a client's headers. */
+void fn_headers_for_function(fn_buffer *out, fn_span block, bool gateway);
+
+/* Appends what a client sees of a function's headers. */
+void fn_headers_for_client(fn_buffer *out, fn_span block, bool gateway);

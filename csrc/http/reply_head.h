@@ -1,0 +1,16 @@
+/* Formats the head of a reply to a client. */
+#pragma once
+
+#include "net/buffer.h"
+
+typedef struct {
+  int status;
+  fn_span headers;    /* framing and hop headers among them are dropped */
+  uint64_t body_size; /* unless streamed */
+  bool streamed, to_head_request, to_http_1_0, keep_alive;
+} fn_reply_head;
+
+/* Does a body follow this head? */
+bool fn_reply_has_body(const fn_reply_head *head);
+
+void fn_reply_head_write(fn_buffer *out, const fn_reply_head *head);

@@ -1,0 +1,171 @@
+#include "uds/client.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "http/headers.h"
+#include "uds/socket.h"
+
+static void disconnect(fn_uds_client *client) {
+  fn_sender_stop(&client->sender);
+  fn_stream_close(client->stream);
+  client->stream = NULL;
+  client->exchanging = false;
+}
+
+static void fail(fn_uds_client *client, int error) {
+  client->error = error;
+  disconnect(client);
+}
+
+void fn_uds_client_hang_up(fn_uds_client *client) {
+  if (client->exchanging) client->error = UV_ECANCELED;
+  client->want = FN_WANT_NOTHING;
+  fn_message_drop_body(&client->reply, UV_ECANCELED);
+  disconnect(client);
+}
+
+static bool satisfied(const fn_uds_client *client) {
+  const fn_message *reply = &client->reply;
+  if (client->want == FN_WANT_NOTHING || fn_body_busy(reply->body)) return false;
+  if (!client->exchanging) return true;
+  if (client->want == FN_WANT_HEAD) return reply->stage != FN_MESSAGE_HEAD;
+  if (client->want == FN_WANT_END) return false;
+  return fn_message_body_error(reply) || (client->want == FN_WANT_SOME && reply->body);
+}
+
+/* Between exchanges reading stays on, to notice a close or stray bytes. */
+static void review_reading(fn_uds_client *client) {
+  bool paused = client->exchanging && (client->want == FN_WANT_NOTHING || fn_body_busy(client->reply.body));
+  if (client->stream) fn_stream_set_reading(client->stream, !paused);
+}
+
+static void notice_progress(void *owner) {
+  fn_uds_client *client = owner;
+  if (satisfied(client)) {
+    client->want = FN_WANT_NOTHING;
+    client->notifying = true;
+    client->events->on_ready(client->owner);
+    client->notifying = false;
+  }
+  if (client->freed)
+    free(client);
+  else
+    review_reading(client);
+}
+
+static void complete(fn_uds_client *client) {
+  /* A function may answer before it has read the request. The rest must not be taken for the next one. */
+  bool request_sent = !client->sender.active && !client->send_failed;
+  client->exchanging = false;
+  if (client->stray || !client->reply.keep_alive || !request_sent) disconnect(client);
+}
+
+static void on_data(void *owner, fn_span bytes) {
+  fn_uds_client *client = owner;
+  if (!client->exchanging) {
+    client->stray = true;
+    disconnect(client);
+    client->events->on_stray(client->owner);
+    return;
+  }
+  ssize_t used = fn_message_feed(&client->reply, bytes);
+  if (used < 0) {
+    fail(client, (int)used);
+  } else if (client->reply.stage == FN_MESSAGE_COMPLETE) {
+    client->stray = (size_t)used < bytes.size;
+    complete(client);
+  }
+  notice_progress(client);
+}
+
+static void on_end(void *owner, int status) {
+  fn_uds_client *client = owner;
+  /* A unix socket reports a reset, after all its data, if the function closed it without reading all of ours. */
+  bool closed = status == UV_EOF || status == UV_ECONNRESET;
+  if (client->exchanging && !(closed && fn_message_finish(&client->reply) == 0)) client->error = status;
+  disconnect(client);
+  notice_progress(client);
+}
+
+static void on_sent(void *owner, int status) {
+  fn_uds_client *client = owner;
+  client->send_failed = status < 0;
+  /* If the function has stopped reading, its reply may still come. If we failed, it waits in vain. */
+  if (status == 0 || status == UV_EPIPE || status == UV_ECONNRESET) return;
+  fail(client, status);
+  notice_progress(client);
+}
+
+static void on_drain(void *owner, int status) { fn_sender_drained(&((fn_uds_client *)owner)->sender, status); }
+
+static int dial(fn_uds_client *client) {
+  static const fn_stream_events events = {.on_data = on_data, .on_end = on_end, .on_drain = on_drain};
+  int fd = fn_uds_dial(client->folder);
+  int status = fd < 0 ? fd : fn_stream_open_unix(client->reply.budget->loop, fd, &client->stream);
+  if (status == 0) fn_stream_attach(client->stream, &events, client);
+  return status;
+}
+
+static int write_request(fn_uds_client *client, const fn_uds_request *request) {
+  fn_buffer *head = &client->sender.head;
+  fn_buffer_append(head, FN_SPAN("POST /call HTTP/1.1\r\nHost: localhost\r\nContent-Length: "));
+  fn_buffer_append_decimal(head, fn_body_size(request->body));
+  fn_buffer_append(head, FN_SPAN("\r\n"));
+  fn_headers_for_function(head, request->headers, request->gateway);
+  fn_buffer_append(head, request->ours);
+  fn_buffer_append(head, FN_SPAN("\r\n"));
+  int status = fn_sender_start(&client->sender, client->stream, request->body, FN_SPAN(""));
+  client->send_failed = status < 0;
+  if (status >= 0 || client->sender.sent > 0) return 0;
+  disconnect(client);
+  return status;
+}
+
+int fn_uds_client_send(fn_uds_client *client, const fn_uds_request *request) {
+  if (client->exchanging || client->stray) return UV_EPROTO;
+  /* The function may have closed a kept connection since we last looked. */
+  int status = client->stream ? write_request(client, request) : UV_ENOTCONN;
+  if (status < 0) {
+    status = dial(client);
+    if (status == 0) status = write_request(client, request);
+    if (status < 0) return status;
+  }
+  fn_message_begin(&client->reply, HTTP_RESPONSE, request->head_limit);
+  client->error = 0;
+  client->exchanging = true;
+  client->want = FN_WANT_HEAD;
+  review_reading(client);
+  return 0;
+}
+
+bool fn_uds_client_want(fn_uds_client *client, fn_want want) {
+  if (want == FN_WANT_END) fn_message_drop_body(&client->reply, UV_ECANCELED);
+  client->want = want;
+  bool ready = satisfied(client);
+  if (ready)
+    client->want = FN_WANT_NOTHING;
+  else
+    review_reading(client);
+  return ready;
+}
+
+fn_uds_client *fn_uds_client_new(fn_body_budget *budget, const char *folder, const fn_uds_events *events, void *owner) {
+  size_t folder_size = strlen(folder) + 1;
+  fn_uds_client *client = malloc(sizeof *client + folder_size);
+  if (!client) return NULL;
+  *client = (fn_uds_client){.reply = {.budget = budget, .on_body_settled = notice_progress, .owner = client},
+                            .sender = {.on_sent = on_sent, .owner = client},
+                            .events = events,
+                            .owner = owner};
+  memcpy(client->folder, folder, folder_size);
+  return client;
+}
+
+void fn_uds_client_free(fn_uds_client *client) {
+  disconnect(client);
+  fn_message_free(&client->reply);
+  fn_sender_free(&client->sender);
+  client->freed = true;
+  if (!client->notifying) free(client);
+}

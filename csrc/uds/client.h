@@ -1,0 +1,53 @@
+/* The HTTP client of one function's socket: one connection at most, one exchange at a time. */
+#pragma once
+
+#include "http/message.h"
+#include "http/sender.h"
+
+typedef enum {
+  FN_WANT_NOTHING, /* reading pauses, which holds the function back */
+  FN_WANT_HEAD,
+  FN_WANT_SOME, /* any piece of the body, or its end */
+  FN_WANT_ALL,
+  FN_WANT_END, /* the body is dropped */
+} fn_want;
+
+typedef struct {
+  /* What was wanted has come, or never will. */
+  void (*on_ready)(void *owner);
+  /* The function wrote bytes that answer no request. */
+  void (*on_stray)(void *owner);
+} fn_uds_events;
+
+typedef struct {
+  fn_message reply; /* the owner may read it, and take its body */
+  int error;        /* why the reply will not be completed */
+  bool stray;       /* bytes followed a complete reply */
+
+  const fn_uds_events *events;
+  void *owner;
+  fn_stream *stream;
+  fn_sender sender;
+  fn_want want;
+  bool exchanging, send_failed, notifying, freed;
+  char folder[];
+} fn_uds_client;
+
+fn_uds_client *fn_uds_client_new(fn_body_budget *budget, const char *folder, const fn_uds_events *events, void *owner);
+void fn_uds_client_free(fn_uds_client *client);
+
+/* Sends `POST /call` and wants the reply's head. `headers` are the client's, and are mapped; `ours` follow as
+ * they are. Dials if need be. A failure here means that not a byte reached the function. */
+typedef struct {
+  fn_span headers, ours;
+  bool gateway;
+  fn_body *body;
+  uint64_t head_limit;
+} fn_uds_request;
+int fn_uds_client_send(fn_uds_client *client, const fn_uds_request *request);
+
+/* Returns true if that is there already; else on_ready follows. */
+bool fn_uds_client_want(fn_uds_client *client, fn_want want);
+
+/* Closes the connection, ending any exchange without an event. The next send dials again. */
+void fn_uds_client_hang_up(fn_uds_client *client);

@@ -1,0 +1,52 @@
+-- Internal. Reads and edits header blocks. A block is a string, so an edit returns a new one.
+local core = require "fn.core"
+
+local M = {}
+
+---The first value of a header, by its name in any letter case.
+M.get = core.headers.get
+
+---@param block fn.Headers
+---@return {[1]: string, [2]: string}[] fields names and values, in order
+function M.list(block)
+  local fields = {}
+  for name, value in block:gmatch "([^:]+): ([^\r]*)\r\n" do
+    fields[#fields + 1] = { name, value }
+  end
+  return fields
+end
+
+---@param block fn.Headers
+---@param name string
+---@return string[]
+function M.all(block, name)
+  local values, wanted = {}, name:lower()
+  for _, field in ipairs(M.list(block)) do
+    if field[1]:lower() == wanted then values[#values + 1] = field[2] end
+  end
+  return values
+end
+
+---Raises if the name is no token, or if the value holds a line break or another control character.
+---@param block fn.Headers
+---@param name string
+---@param value string|number
+---@return fn.Headers
+function M.add(block, name, value)
+  local line = core.headers.line(name, value)
+  if line then return block .. line end
+  if not core.headers.line(name, "") then error(("%q is not a header name"):format(name), 0) end
+  error(("the value of header %s holds a line break or another control character"):format(name), 0)
+end
+
+---Replaces every value of a header; nil removes it.
+---@param block fn.Headers
+---@param name string
+---@param value string|number|nil
+---@return fn.Headers
+function M.set(block, name, value)
+  block = core.headers.without(block, name)
+  return value == nil and block or M.add(block, name, value)
+end
+
+return M
