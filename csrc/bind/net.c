@@ -13,7 +13,9 @@ typedef struct {
   int callback;
 } lua_socket;
 
-SSL_CTX *fn_check_tls(lua_State *L, int index) { return lua_isnoneornil(L, index) ? NULL : fn_check_box(L, index, TLS); }
+SSL_CTX *fn_check_tls(lua_State *L, int index) {
+  return lua_isnoneornil(L, index) ? NULL : fn_check_box(L, index, TLS);
+}
 
 static int l_tls_close(lua_State *L) {
   SSL_CTX **box = luaL_checkudata(L, 1, TLS);
@@ -114,7 +116,8 @@ static int l_connect(lua_State *L) {
   *socket = (lua_socket){.loop = fn_loop(L), .callback = LUA_NOREF};
   luaL_setmetatable(L, SOCKET);
   socket->callback = fn_callback_pin(L, 5);
-  if (status == 0) status = fn_stream_connect(socket->loop, (struct sockaddr *)&address, tls, host, &socket->stream);
+  if (status == 0)
+    status = fn_stream_connect(socket->loop, (struct sockaddr *)&address, tls, host, &socket->stream);
   if (status < 0) {
     fn_callback_drop(socket->loop, &socket->callback);
     return fn_push_result(L, status);

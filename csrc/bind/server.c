@@ -119,7 +119,8 @@ static int l_respond(lua_State *L) {
   int status = check_status(L);
   fn_span headers = fn_check_span(L, 3);
   fn_body *body = fn_check_body(L, 4);
-  return fn_push_result(L, connection ? fn_connection_respond(connection, status, headers, body) : UV_ENOTCONN);
+  return fn_push_result(L,
+                        connection ? fn_connection_respond(connection, status, headers, body) : UV_ENOTCONN);
 }
 
 static int l_open_stream(lua_State *L) {
@@ -222,11 +223,19 @@ static int l_new(lua_State *L) {
 }
 
 int fn_open_server(lua_State *L) {
-  static const luaL_Reg server_methods[] = {
-      {"listen", l_listen}, {"set_tls", l_set_tls}, {"connections", l_connections}, {"drain", l_drain}, {NULL, NULL}};
-  static const luaL_Reg connection_methods[] = {
-      {"read_body", l_read_body}, {"respond", l_respond}, {"open_stream", l_open_stream}, {"write", l_write},
-      {"end_stream", l_end_stream}, {"on_ready", l_on_ready}, {"peer", l_peer}, {NULL, NULL}};
+  static const luaL_Reg server_methods[] = {{"listen", l_listen},
+                                            {"set_tls", l_set_tls},
+                                            {"connections", l_connections},
+                                            {"drain", l_drain},
+                                            {NULL, NULL}};
+  static const luaL_Reg connection_methods[] = {{"read_body", l_read_body},
+                                                {"respond", l_respond},
+                                                {"open_stream", l_open_stream},
+                                                {"write", l_write},
+                                                {"end_stream", l_end_stream},
+                                                {"on_ready", l_on_ready},
+                                                {"peer", l_peer},
+                                                {NULL, NULL}};
   static const luaL_Reg functions[] = {{"new", l_new}, {NULL, NULL}};
   fn_define_type(L, SERVER, server_methods, l_server_close);
   fn_define_type(L, CONNECTION, connection_methods, l_connection_close);

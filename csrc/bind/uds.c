@@ -9,8 +9,12 @@ typedef struct {
   int on_ready, on_stray;
 } lua_client;
 
-static void on_ready(void *owner) { fn_callback_finish(fn_bodies()->loop, &((lua_client *)owner)->on_ready, NULL, NULL); }
-static void on_stray(void *owner) { fn_callback_call(fn_bodies()->loop, ((lua_client *)owner)->on_stray, NULL, NULL); }
+static void on_ready(void *owner) {
+  fn_callback_finish(fn_bodies()->loop, &((lua_client *)owner)->on_ready, NULL, NULL);
+}
+static void on_stray(void *owner) {
+  fn_callback_call(fn_bodies()->loop, ((lua_client *)owner)->on_stray, NULL, NULL);
+}
 
 static lua_client *check_client(lua_State *L) {
   lua_client *handle = luaL_checkudata(L, 1, TYPE);
@@ -46,7 +50,8 @@ static int l_on_ready(lua_State *L) {
 
 static int l_head(lua_State *L) {
   const fn_uds_client *client = check_client(L)->client;
-  if (client->reply.stage == FN_MESSAGE_HEAD) return fn_push_result(L, client->error ? client->error : UV_EAGAIN);
+  if (client->reply.stage == FN_MESSAGE_HEAD)
+    return fn_push_result(L, client->error ? client->error : UV_EAGAIN);
   lua_pushinteger(L, client->reply.parser.status_code);
   fn_push_span(L, fn_buffer_span(&client->reply.headers));
   return 2;
@@ -103,8 +108,9 @@ static int l_client(lua_State *L) {
 static int l_check(lua_State *L) { return fn_push_result(L, fn_uds_check(luaL_checkstring(L, 1))); }
 
 int fn_open_uds(lua_State *L) {
-  static const luaL_Reg methods[] = {{"send", l_send}, {"want", l_want}, {"on_ready", l_on_ready}, {"head", l_head},
-      {"take", l_take}, {"in_step", l_in_step}, {"hang_up", l_hang_up}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {{"send", l_send},       {"want", l_want}, {"on_ready", l_on_ready},
+                                     {"head", l_head},       {"take", l_take}, {"in_step", l_in_step},
+                                     {"hang_up", l_hang_up}, {NULL, NULL}};
   static const luaL_Reg functions[] = {{"client", l_client}, {"check", l_check}, {NULL, NULL}};
   fn_define_type(L, TYPE, methods, l_close);
   luaL_newlib(L, functions);

@@ -106,7 +106,8 @@ static void write_in_worker(uv_work_t *work) {
   if (body->fd < 0) body->fd = open_unlinked(body->budget->folder);
   if (body->fd < 0) job->status = -errno;
   for (size_t done = 0; job->status == 0 && done < job->bytes.size;) {
-    ssize_t written = pwrite(body->fd, job->bytes.data + done, job->bytes.size - done, (off_t)(job->offset + done));
+    ssize_t written =
+        pwrite(body->fd, job->bytes.data + done, job->bytes.size - done, (off_t)(job->offset + done));
     if (written >= 0)
       done += (size_t)written;
     else if (errno != EINTR)
@@ -193,7 +194,8 @@ fn_body_read *fn_body_start_read(fn_body *body, uint64_t offset, size_t size,
                                  void (*done)(void *owner, int status, fn_span bytes), void *owner) {
   fn_body_read *job = malloc(sizeof *job);
   if (!job) return NULL;
-  *job = (fn_body_read){.body = fn_body_retain(body), .offset = offset, .size = size, .done = done, .owner = owner};
+  *job = (fn_body_read){
+      .body = fn_body_retain(body), .offset = offset, .size = size, .done = done, .owner = owner};
   uv_queue_work(body->budget->loop, &job->work, read_in_worker, on_file_read);
   return job;
 }

@@ -1,5 +1,6 @@
 /* A request's or a reply's body: memory while small, an unlinked file beyond that, under one budget.
- * It is written once, from start to end, and then read any number of times. Files are touched off the loop. */
+ * It is written once, from start to end, and then read any number of times. Files are touched off the loop.
+ */
 #pragma once
 
 #include <limits.h>

@@ -142,7 +142,8 @@ static int send_head(fn_connection *c, fn_reply_head head, fn_body *body) {
 
 int fn_connection_respond(fn_connection *c, int status, fn_span headers, fn_body *body) {
   if (c->phase != FN_PHASE_HANDLING && c->phase != FN_PHASE_BODY) return UV_ENOTCONN;
-  return send_head(c, (fn_reply_head){.status = status, .headers = headers, .body_size = fn_body_size(body)}, body);
+  return send_head(c, (fn_reply_head){.status = status, .headers = headers, .body_size = fn_body_size(body)},
+                   body);
 }
 
 int fn_connection_open_stream(fn_connection *c, int status, fn_span headers) {
@@ -156,13 +157,15 @@ int fn_connection_write(fn_connection *c, fn_body *piece) {
   char line[24];
   int size = c->chunked ? snprintf(line, sizeof line, "%" PRIx64 "\r\n", fn_body_size(piece)) : 0;
   fn_buffer_append(&c->sender.head, (fn_span){line, (size_t)size});
-  return note_send(c, fn_sender_start(&c->sender, c->stream, piece, c->chunked ? FN_SPAN("\r\n") : FN_SPAN("")));
+  return note_send(c,
+                   fn_sender_start(&c->sender, c->stream, piece, c->chunked ? FN_SPAN("\r\n") : FN_SPAN("")));
 }
 
 int fn_connection_end_stream(fn_connection *c) {
   if (c->phase != FN_PHASE_STREAMING || c->sender.active) return UV_ENOTCONN;
   enter(c, FN_PHASE_REPLYING);
-  return note_send(c, fn_sender_start(&c->sender, c->stream, NULL, c->chunked ? FN_SPAN("0\r\n\r\n") : FN_SPAN("")));
+  return note_send(
+      c, fn_sender_start(&c->sender, c->stream, NULL, c->chunked ? FN_SPAN("0\r\n\r\n") : FN_SPAN("")));
 }
 
 /* Answers a request that the owner never sees. */
@@ -226,7 +229,8 @@ int fn_connection_read_body(fn_connection *c, uint64_t limit) {
   int outcome = body_outcome(c);
   if (outcome != FN_SENDER_PENDING) return outcome;
   enter(c, FN_PHASE_BODY);
-  if (c->expects_continue && fn_stream_write(c->stream, &FN_SPAN("HTTP/1.1 100 Continue\r\n\r\n"), 1, SIZE_MAX) < 0)
+  if (c->expects_continue &&
+      fn_stream_write(c->stream, &FN_SPAN("HTTP/1.1 100 Continue\r\n\r\n"), 1, SIZE_MAX) < 0)
     fn_connection_close(c);
   c->expects_continue = false;
   fn_connection_review(c);

@@ -59,7 +59,8 @@ bool fn_field_is_hop(const fn_field *field) {
     case 'k':
       return IS(field, "Keep-Alive");
     case 'p':
-      return IS(field, "Proxy-Connection") || IS(field, "Proxy-Authenticate") || IS(field, "Proxy-Authorization");
+      return IS(field, "Proxy-Connection") || IS(field, "Proxy-Authenticate") ||
+             IS(field, "Proxy-Authorization");
     case 't':
       return IS(field, "Transfer-Encoding") || IS(field, "Trailer") ||
              (IS(field, "Te") && !fn_name_is(field->value, FN_SPAN("trailers")));

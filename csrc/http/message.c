@@ -62,9 +62,11 @@ static int on_head_complete(llhttp_t *parser) {
   fn_span coding = {0};
   if (parser->flags & F_TRANSFER_ENCODING &&
       (fn_headers_find(fn_buffer_span(&message->headers), FN_SPAN("Transfer-Encoding"), &coding) != 1 ||
-       !fn_name_is(coding, FN_SPAN("chunked")) || parser->flags & F_CONTENT_LENGTH || parser->http_minor == 0))
+       !fn_name_is(coding, FN_SPAN("chunked")) || parser->flags & F_CONTENT_LENGTH ||
+       parser->http_minor == 0))
     return -1;
-  if (parser->flags & F_CONTENT_LENGTH) message->declared_size = (int64_t)fn_min(parser->content_length, INT64_MAX);
+  if (parser->flags & F_CONTENT_LENGTH)
+    message->declared_size = (int64_t)fn_min(parser->content_length, INT64_MAX);
   message->keep_alive = llhttp_should_keep_alive(parser);
   message->stage = FN_MESSAGE_BODY;
   message->framing_left = message->head_limit;

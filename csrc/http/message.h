@@ -1,4 +1,5 @@
-/* Reads one HTTP/1.1 request or reply with llhttp, and clamps its head and its body. No sockets, no timers. */
+/* Reads one HTTP/1.1 request or reply with llhttp, and clamps its head and its body. No sockets, no timers.
+ */
 #pragma once
 
 #include <llhttp.h>

@@ -6,14 +6,36 @@
 #include "http/headers.h"
 
 static const char *const REASONS[] = {
-    [200] = "OK", [201] = "Created", [202] = "Accepted", [204] = "No Content", [206] = "Partial Content",
-    [301] = "Moved Permanently", [302] = "Found", [303] = "See Other", [304] = "Not Modified",
-    [307] = "Temporary Redirect", [308] = "Permanent Redirect", [400] = "Bad Request", [401] = "Unauthorized",
-    [403] = "Forbidden", [404] = "Not Found", [405] = "Method Not Allowed", [408] = "Request Timeout",
-    [409] = "Conflict", [410] = "Gone", [413] = "Request Entity Too Large", [415] = "Unsupported Media Type",
-    [417] = "Expectation Failed", [422] = "Unprocessable Entity", [429] = "Too Many Requests",
-    [431] = "Request Header Fields Too Large", [500] = "Internal Server Error", [501] = "Not Implemented",
-    [502] = "Bad Gateway", [503] = "Service Unavailable", [504] = "Gateway Timeout",
+    [200] = "OK",
+    [201] = "Created",
+    [202] = "Accepted",
+    [204] = "No Content",
+    [206] = "Partial Content",
+    [301] = "Moved Permanently",
+    [302] = "Found",
+    [303] = "See Other",
+    [304] = "Not Modified",
+    [307] = "Temporary Redirect",
+    [308] = "Permanent Redirect",
+    [400] = "Bad Request",
+    [401] = "Unauthorized",
+    [403] = "Forbidden",
+    [404] = "Not Found",
+    [405] = "Method Not Allowed",
+    [408] = "Request Timeout",
+    [409] = "Conflict",
+    [410] = "Gone",
+    [413] = "Request Entity Too Large",
+    [415] = "Unsupported Media Type",
+    [417] = "Expectation Failed",
+    [422] = "Unprocessable Entity",
+    [429] = "Too Many Requests",
+    [431] = "Request Header Fields Too Large",
+    [500] = "Internal Server Error",
+    [501] = "Not Implemented",
+    [502] = "Bad Gateway",
+    [503] = "Service Unavailable",
+    [504] = "Gateway Timeout",
 };
 
 static fn_span reason(int status) {
@@ -42,7 +64,9 @@ static bool is_number(fn_span text) {
 
 static bool status_has_body(int status) { return status != 204 && status != 304; }
 
-bool fn_reply_has_body(const fn_reply_head *head) { return status_has_body(head->status) && !head->to_head_request; }
+bool fn_reply_has_body(const fn_reply_head *head) {
+  return status_has_body(head->status) && !head->to_head_request;
+}
 
 static void write_framing(fn_buffer *out, const fn_reply_head *head, fn_span stated_length) {
   if (!status_has_body(head->status)) return;

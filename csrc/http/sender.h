@@ -1,4 +1,5 @@
-/* Writes a head, a body and a suffix to a stream, as fast as the peer takes them and with little in memory. */
+/* Writes a head, a body and a suffix to a stream, as fast as the peer takes them and with little in memory.
+ */
 #pragma once
 
 #include "http/body.h"

@@ -20,8 +20,8 @@ static void on_stream(void *owner, fn_stream *stream) {
   server->connection_count++;
 }
 
-fn_server *fn_server_new(fn_body_budget *budget, const fn_server_limits *limits, const fn_server_events *events,
-                         void *owner) {
+fn_server *fn_server_new(fn_body_budget *budget, const fn_server_limits *limits,
+                         const fn_server_events *events, void *owner) {
   fn_server *server = malloc(sizeof *server);
   if (!server) return NULL;
   *server = (fn_server){.listeners = {.loop = budget->loop, .on_stream = on_stream, .owner = server},

@@ -44,8 +44,8 @@ typedef struct {
 } fn_server;
 
 /* Returns NULL if out of memory. Add addresses to its `listeners`. */
-fn_server *fn_server_new(fn_body_budget *budget, const fn_server_limits *limits, const fn_server_events *events,
-                         void *owner);
+fn_server *fn_server_new(fn_body_budget *budget, const fn_server_limits *limits,
+                         const fn_server_events *events, void *owner);
 
 /* Stops listening and closes each connection once it has no request. An upload or a download gets `grace`. */
 void fn_server_drain(fn_server *server, uint64_t grace);

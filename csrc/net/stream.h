@@ -10,7 +10,8 @@
 typedef struct fn_stream fn_stream;
 
 typedef struct {
-  /* Optional. Connecting, and the TLS handshake, are done. A plain accepted stream is ready from the start. */
+  /* Optional. Connecting, and the TLS handshake, are done. A plain accepted stream is ready from the start.
+   */
   void (*on_ready)(void *owner);
   /* `bytes` are valid until it returns. */
   void (*on_data)(void *owner, fn_span bytes);

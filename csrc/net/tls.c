@@ -11,7 +11,8 @@ static const unsigned char H2[] = "\x02h2", HTTP1[] = "\x08http/1.1";
 static const char *last_error(void) {
   unsigned long code = ERR_get_error();
   ERR_clear_error();
-  const char *reason = ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+  const char *reason =
+      ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
   return reason ? reason : "TLS failed";
 }
 
@@ -19,7 +20,8 @@ static int choose_protocol(SSL *session, const unsigned char **chosen, unsigned 
                            const unsigned char *offered, unsigned offered_size, void *data) {
   (void)session;
   const unsigned char *ours = data;
-  int found = SSL_select_next_proto((unsigned char **)chosen, chosen_size, ours, ours[0] + 1U, offered, offered_size);
+  int found =
+      SSL_select_next_proto((unsigned char **)chosen, chosen_size, ours, ours[0] + 1U, offered, offered_size);
   return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
 }
 
@@ -33,13 +35,17 @@ static int no_passphrase(char *buffer, int size, int writing, void *data) {
 /* Returns the file that could not be used, or NULL. */
 static const char *load_files(SSL_CTX *context, const fn_tls_options *options) {
   if (options->certificate_file) {
-    if (SSL_CTX_use_certificate_chain_file(context, options->certificate_file) != 1) return options->certificate_file;
+    if (SSL_CTX_use_certificate_chain_file(context, options->certificate_file) != 1)
+      return options->certificate_file;
     const char *key_file = options->key_file ? options->key_file : options->certificate_file;
-    if (SSL_CTX_use_PrivateKey_file(context, key_file, SSL_FILETYPE_PEM) != 1 || SSL_CTX_check_private_key(context) != 1)
+    if (SSL_CTX_use_PrivateKey_file(context, key_file, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_check_private_key(context) != 1)
       return key_file;
   }
-  if (options->ca_file) return SSL_CTX_load_verify_locations(context, options->ca_file, NULL) == 1 ? NULL : options->ca_file;
-  return options->server || SSL_CTX_set_default_verify_paths(context) == 1 ? NULL : "the system's certificates";
+  if (options->ca_file)
+    return SSL_CTX_load_verify_locations(context, options->ca_file, NULL) == 1 ? NULL : options->ca_file;
+  return options->server || SSL_CTX_set_default_verify_paths(context) == 1 ? NULL
+                                                                           : "the system's certificates";
 }
 
 SSL_CTX *fn_tls_context(const fn_tls_options *options, char *why, size_t why_size) {

@@ -7,7 +7,7 @@
 typedef struct {
   bool server;
   const char *certificate_file, *key_file; /* a client may have none */
-  const char *ca_file;  /* a server then requires client certificates; a client without it trusts the system */
+  const char *ca_file; /* a server then requires client certificates; a client without it trusts the system */
   const char *protocol; /* the one ALPN name, or NULL */
 } fn_tls_options;
 

@@ -81,7 +81,8 @@ static void on_data(void *owner, fn_span bytes) {
 
 static void on_end(void *owner, int status) {
   fn_uds_client *client = owner;
-  /* A unix socket reports a reset, after all its data, if the function closed it without reading all of ours. */
+  /* A unix socket reports a reset, after all its data, if the function closed it without reading all of ours.
+   */
   bool closed = status == UV_EOF || status == UV_ECONNRESET;
   if (client->exchanging && !(closed && fn_message_finish(&client->reply) == 0)) client->error = status;
   disconnect(client);
@@ -97,7 +98,9 @@ static void on_sent(void *owner, int status) {
   notice_progress(client);
 }
 
-static void on_drain(void *owner, int status) { fn_sender_drained(&((fn_uds_client *)owner)->sender, status); }
+static void on_drain(void *owner, int status) {
+  fn_sender_drained(&((fn_uds_client *)owner)->sender, status);
+}
 
 static int dial(fn_uds_client *client) {
   static const fn_stream_events events = {.on_data = on_data, .on_end = on_end, .on_drain = on_drain};
@@ -150,7 +153,8 @@ bool fn_uds_client_want(fn_uds_client *client, fn_want want) {
   return ready;
 }
 
-fn_uds_client *fn_uds_client_new(fn_body_budget *budget, const char *folder, const fn_uds_events *events, void *owner) {
+fn_uds_client *fn_uds_client_new(fn_body_budget *budget, const char *folder, const fn_uds_events *events,
+                                 void *owner) {
   size_t folder_size = strlen(folder) + 1;
   fn_uds_client *client = malloc(sizeof *client + folder_size);
   if (!client) return NULL;

@@ -33,7 +33,8 @@ typedef struct {
   char folder[];
 } fn_uds_client;
 
-fn_uds_client *fn_uds_client_new(fn_body_budget *budget, const char *folder, const fn_uds_events *events, void *owner);
+fn_uds_client *fn_uds_client_new(fn_body_budget *budget, const char *folder, const fn_uds_events *events,
+                                 void *owner);
 void fn_uds_client_free(fn_uds_client *client);
 
 /* Sends `POST /call` and wants the reply's head. `headers` are the client's, and are mapped; `ours` follow as
