@@ -183,13 +183,15 @@ describe("the log", function()
   it("falls back to standard error, and says why", function()
     local spec = files.write(
       path .. "_spec.lua",
-      [[for _, destination in ipairs { "file:///absent/log", "file://host/log", "ftp://host", "stdout" } do
-          require("fn.log.output").open { destination = destination, level = "info", format = "text" }
+      [[local output = require "fn.log.output"
+        local nobody = "tcp://127.0.0.1:" .. require("spec.support.socket").free_port()
+        for _, destination in ipairs { "file:///absent/log", "file://host/log", "ftp://host", "stdout", nobody } do
+          require("fn.task").run(output.open, { destination = destination, level = "info", format = "text" })
         end
-        require("fn.log.output").close()]]
+        output.close()]]
     )
     local logged = process.run({ uv.exepath(), "test", spec }).stderr
     assert.matches('level=error %C*ENOENT%C* to="file:///absent/log"\n', logged)
-    assert.equal(4, select(2, logged:gsub("using stderr", "")))
+    assert.equal(5, select(2, logged:gsub("using stderr", "")))
   end)
 end)

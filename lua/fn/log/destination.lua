@@ -68,6 +68,8 @@ local function open_syslog(url, settings)
   end
   local sender, why = syslog.open(url, { on_outage = on_outage })
   if not sender then return nil, why end
+  local connected, why_not = sender:connect()
+  if not connected then return nil, why_not end
   local origin = ("%s %s[%d]"):format(uv.os_gethostname(), settings.prefix:gsub("[%c ]", "_"), uv.os_getpid())
   return {
     write = function(line, level)
@@ -84,6 +86,7 @@ end
 ---@return fn.LogDestination
 function M.stderr() return open_descriptor(STDERR) or M.direct end
 
+---Waits, if the destination is syslog.
 ---@param settings fn.LogSettings
 ---@return fn.LogDestination?, string?
 function M.open(settings)
