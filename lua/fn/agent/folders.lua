@@ -106,12 +106,12 @@ end
 ---@return fn.Folder?, fn.Error?
 function Folders:create(container_id, kind)
   kind = kind or self.kind
-  if kind == "none" then return setmetatable({}, Folder), nil end
+  if kind == "none" then return (setmetatable({}, Folder)) end
   local path, why = task.shield(make, self, kind)
   if not path then
     return nil, errors.internal(("cannot make a socket folder for %s: %s"):format(container_id, why))
   end
-  return setmetatable({ path = path }, Folder), nil
+  return (setmetatable({ path = path }, Folder))
 end
 
 ---What the names of one server's folders start with: 48 bits of the label's FNV-1a hash tell servers apart.

@@ -97,7 +97,7 @@ function M.open(pid, container_id, mode, root)
     cpu = own.cpuacct and own.cpuacct .. "/cpuacct.usage" or own.unified and own.unified .. "/cpu.stat",
     memory = own.memory and own.memory .. "/memory.max_usage_in_bytes" or v2_memory_file(own.unified),
   }
-  return setmetatable({ files = files, can_freeze = can_freeze, thaws = 0 }, Group), nil
+  return (setmetatable({ files = files, can_freeze = can_freeze, thaws = 0 }, Group))
 end
 
 return M

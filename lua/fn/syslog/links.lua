@@ -1,6 +1,7 @@
 -- Internal. Connections to a syslog collector, and how each kind frames a message.
 local core = require "fn.core"
 local fs = require "fn.task.uv"
+local net = require "fn.net"
 local task = require "fn.task"
 local uv = require "luv"
 
@@ -111,7 +112,6 @@ end
 ---@param ca_file? string
 ---@return fn.SyslogLink?, any
 local function connect_tcp(address, ca_file)
-  local net = require "fn.net"
   local tls, why
   if address.scheme == "tcp+tls" then
     tls = tls_clients[ca_file or ""]
@@ -122,7 +122,7 @@ local function connect_tcp(address, ca_file)
     tls_clients[ca_file or ""] = tls
   end
   local socket, err = net.connect { host = address.host, port = address.port, tls = tls }
-  if not socket then return nil, err end
+  if not socket then return nil, assert(err).detail end
   local link = {}
   -- A collector says nothing. Reading shows that it has hung up before a message is lost to that.
   local watcher = task.spawn(function()
