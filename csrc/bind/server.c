@@ -12,6 +12,7 @@ typedef struct {
 typedef struct {
   fn_connection *connection; /* NULL once closed */
   int self, on_ready;
+  char peer[INET6_ADDRSTRLEN]; /* empty until asked for */
 } lua_connection;
 
 static uv_loop_t *loop_of(const fn_connection *connection) { return connection->server->listeners.loop; }
@@ -142,10 +143,11 @@ static int l_end_stream(lua_State *L) {
 }
 
 static int l_peer(lua_State *L) {
-  fn_connection *connection = check_connection(L)->connection;
-  char ip[INET6_ADDRSTRLEN];
-  if (!connection || !connection->stream || fn_stream_peer(connection->stream, ip, sizeof ip) < 0) return 0;
-  lua_pushstring(L, ip);
+  lua_connection *handle = check_connection(L);
+  fn_stream *stream = handle->connection ? handle->connection->stream : NULL;
+  if (!handle->peer[0] && (!stream || fn_stream_peer(stream, handle->peer, sizeof handle->peer) < 0))
+    return 0;
+  lua_pushstring(L, handle->peer);
   return 1;
 }
 

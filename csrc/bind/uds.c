@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "bind/runtime/values.h"
 #include "uds/client.h"
 #include "uds/socket.h"
@@ -60,7 +62,7 @@ static int l_head(lua_State *L) {
 static int l_take(lua_State *L) {
   fn_uds_client *client = check_client(L)->client;
   int error = fn_message_body_error(&client->reply);
-  if (!error) error = fn_body_busy(client->reply.body) ? UV_EAGAIN : client->error;
+  if (!error || error == UV_ECANCELED) error = fn_body_busy(client->reply.body) ? UV_EAGAIN : client->error;
   if (error) return fn_push_result(L, error);
   if (client->reply.body) {
     fn_body **box = fn_new_body(L);
@@ -107,11 +109,17 @@ static int l_client(lua_State *L) {
 
 static int l_check(lua_State *L) { return fn_push_result(L, fn_uds_check(luaL_checkstring(L, 1))); }
 
+static int l_probe(lua_State *L) {
+  int fd = fn_uds_dial(luaL_checkstring(L, 1));
+  return fn_push_result(L, fd < 0 ? fd : close(fd));
+}
+
 int fn_open_uds(lua_State *L) {
   static const luaL_Reg methods[] = {{"send", l_send},       {"want", l_want}, {"on_ready", l_on_ready},
                                      {"head", l_head},       {"take", l_take}, {"in_step", l_in_step},
                                      {"hang_up", l_hang_up}, {NULL, NULL}};
-  static const luaL_Reg functions[] = {{"client", l_client}, {"check", l_check}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"client", l_client}, {"check", l_check}, {"probe", l_probe}, {NULL, NULL}};
   fn_define_type(L, TYPE, methods, l_close);
   luaL_newlib(L, functions);
   return 1;

@@ -77,7 +77,8 @@ static int on_body(llhttp_t *parser, const char *at, size_t size) {
   fn_message *message = parser->data;
   message->framing_left = message->head_limit;
   message->body_size += size;
-  if (message->body_size > message->body_limit) fn_message_drop_body(message, UV_EMSGSIZE);
+  if (!message->body_error && message->body_size > message->body_limit)
+    fn_message_drop_body(message, UV_EMSGSIZE);
   if (message->body_error || size == 0) return 0;
   if (!message->body) {
     message->body = fn_body_new(message->budget);

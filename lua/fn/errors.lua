@@ -1,8 +1,20 @@
 -- Internal. Failures as values: a function that can fail returns `nil, err`. Misuse and cancellation raise.
 
 ---@alias fn.Cause
----| "out_of_memory" | "exited" | "timeout" | "pull_failed" | "start_timeout" | "start_failed" | "bad_response"
----| "function_error" | "rejected" | "busy" | "too_large" | "cancelled" | "script_error" | "engine_error"
+---| "out_of_memory"
+---| "exited"
+---| "timeout"
+---| "pull_failed"
+---| "start_timeout"
+---| "start_failed"
+---| "bad_response"
+---| "function_error"
+---| "rejected"
+---| "busy"
+---| "too_large"
+---| "cancelled"
+---| "script_error"
+---| "engine_error"
 ---| "internal"
 
 ---Never changed once made, so one may be shared.
@@ -11,13 +23,16 @@
 ---@field message string what a client is told: Fn's exact words
 ---@field cause? fn.Cause why a call failed
 ---@field detail? string what the operator is told: the engine's, the database's or the function's own words
+---@field hint? string more for the client, sent as the field `detail`
 ---@field exit_code? integer
 ---@field headers? string a header block to send with it
 ---@field user? boolean the function is to blame, not the server
 local Error = {}
 
 ---@return string
-function Error:__tostring() return self.detail and ("%s: %s"):format(self.message, self.detail) or self.message end
+function Error:__tostring()
+  return self.detail and ("%s: %s"):format(self.message, self.detail) or self.message
+end
 
 local M = {}
 

@@ -66,6 +66,10 @@
 ---@field script_view? table what hooks see of it; the scripts' own
 ---@field created_at integer Unix milliseconds
 ---@field began number task.now() on arrival
+---@field left? boolean its client has gone
+---@field placed? boolean it is no longer cancelled when its client goes
+---@field admitted? boolean before_call has let it through
+---@field streaming? boolean its reply is passed on as it comes
 ---@field container_id? string set once it has a container
 ---@field cold? boolean it was that container's first
 ---@field queue_ms? number waiting for a container, less the next two

@@ -23,9 +23,11 @@
 ---@field max_containers number the annotation, capped; math.huge without a limit
 ---@field containers integer starting + idle + busy
 ---@field starting integer
+---@field creating integer the starting ones that the engine has not started yet
 ---@field idle integer frozen ones too
 ---@field busy integer
 ---@field waiting integer calls
+---@field room number how many more containers would fit, if the idle ones of other pools went
 ---@field calls integer served so far
 ---@field stalled_ms number for how long calls have waited with none being served
 ---@field waited_ms number the time that calls have spent waiting for busy containers since the last launch

@@ -20,6 +20,9 @@
 ---@field memory integer MiB
 ---@field timeout integer seconds
 ---@field idle_timeout integer seconds
+---@field cpus? integer milli-CPUs; only a runner's client can set this and the next
+---@field tmpfs_size? integer MiB
+---@field no_network? boolean internal
 ---@field config table<string, string>
 ---@field shape? string
 

@@ -148,4 +148,11 @@ return {
     reload = true,
     doc = "One attempt to remove a container.",
   },
+  {
+    key = "timeouts.shutdown_removal",
+    type = "time",
+    default = "20s",
+    reload = true,
+    doc = "How long a shutdown waits while the engine removes no container. The next start removes the rest.",
+  },
 }

@@ -7,6 +7,7 @@ return {
     type = "size",
     default = 0,
     env = "FN_MAX_REQUEST_SIZE",
+    env_signed = true,
     zero_is = "none",
     env_file = true,
     doc = "A request's body, on every route; 413 beyond it. 0 leaves only `limits.body_disk`.",
@@ -16,6 +17,7 @@ return {
     type = "size",
     default = "1MiB",
     env = "FN_MAX_REQUEST_HEADER_SIZE",
+    env_signed = true,
     zero_is = "default",
     env_file = true,
     doc = "A request's line and headers; 431 beyond it plus 4 KiB.",
@@ -122,5 +124,17 @@ return {
     env_unit = "duration",
     zero_is = "none",
     doc = "A client that sends or takes no byte of a body.",
+  },
+  {
+    key = "timeouts.linger",
+    type = "time",
+    default = "2s",
+    doc = "Reading what a refused client still sends, so that it can read the refusal.",
+  },
+  {
+    key = "timeouts.shutdown_transfer",
+    type = "time",
+    default = "5s",
+    doc = "What an upload or a download is still given during shutdown.",
   },
 }

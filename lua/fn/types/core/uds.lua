@@ -6,6 +6,7 @@
 
 ---@class fn.core.uds
 ---@field check fun(folder: string): true?, string?, string?
+---@field probe fun(folder: string): true?, string?, string? connects and hangs up, which ends some FDKs
 ---@field client fun(folder: string, on_stray: function): fn.core.Client
 
 ---@class fn.core.Client

@@ -1,0 +1,86 @@
+-- Internal. The `fnserver/…` annotations, by which a function's owner tunes it.
+local errors = require "fn.errors"
+local units = require "fn.config.units"
+
+local MAX_NUMBER = 1 << 20
+
+---@class fn.Tuning
+---@field cpus? integer milli-CPUs
+---@field tmpfs_size? integer bytes
+---@field min_warm? integer
+---@field max_containers? integer
+---@field start_timeout? number milliseconds
+---@field stream? boolean
+
+---The Fn CLI makes it easy to write a number as a string.
+---@param value any
+---@return number?
+local function amount(value)
+  local number = tonumber(value)
+  return number and number >= 0 and number <= MAX_NUMBER and number or nil
+end
+
+---@param value any
+---@return integer?
+local function count(value) return amount(value) and math.tointeger(amount(value)) end
+
+---@type table<string, {read: (fun(value: any): any), expects: string}>
+local ANNOTATIONS = {
+  cpus = {
+    expects = 'processors, such as 0.5 or "500m"; at least 0.01',
+    read = function(value)
+      local milli = type(value) == "string" and count(value:match "^(%d+)m$")
+      milli = milli or amount(value) and math.floor(amount(value) * 1000 + 0.5)
+      return milli and (milli == 0 or milli >= 10) and milli or nil
+    end,
+  },
+  tmpfs_size = {
+    expects = 'MiB, or a size such as "64MiB"',
+    read = function(value)
+      if tonumber(value) then return count(value) and count(value) << 20 end
+      local bytes = type(value) == "string" and units.size(value)
+      return bytes and bytes <= MAX_NUMBER << 20 and bytes or nil
+    end,
+  },
+  min_warm = { expects = "a whole number", read = count },
+  max_containers = {
+    expects = "a whole number, 1 or more",
+    read = function(value) return count(value) ~= 0 and count(value) or nil end,
+  },
+  start_timeout = {
+    expects = 'seconds, or a time such as "20s"',
+    read = function(value)
+      local ms = amount(value) and amount(value) * 1000 or type(value) == "string" and units.time(value)
+      return ms and ms > 0 and ms or nil
+    end,
+  },
+  stream = {
+    expects = "true or false",
+    read = function(value)
+      return ({ [true] = true, [false] = false, ["true"] = true, ["false"] = false })[value]
+    end,
+  },
+}
+
+local M = {}
+
+---@param ... table<string, any> annotations; later ones win
+---@return fn.Tuning?, fn.Error?
+function M.read(...)
+  local tuning = {}
+  for _, annotations in ipairs { ... } do
+    for name, annotation in pairs(ANNOTATIONS) do
+      local value = annotations["fnserver/" .. name]
+      if value ~= nil then
+        tuning[name] = annotation.read(value)
+        if tuning[name] == nil then
+          local message = ("Invalid annotation fnserver/%s: expected %s"):format(name, annotation.expects)
+          return nil, errors.new(400, message, { cause = "start_failed" })
+        end
+      end
+    end
+  end
+  return tuning
+end
+
+return M

@@ -1,0 +1,130 @@
+-- Internal. What every call goes through, whichever way it came in and wherever it runs.
+local body = require "fn.body"
+local core = require "fn.core"
+local errors = require "fn.errors"
+local id = require "fn.id"
+local log = require "fn.log"
+local task = require "fn.task"
+
+local now, unix_ms = task.now, core.clock.unix_ms
+
+---Runs calls: the agent on this node, or the runners behind an lb.
+---@class fn.Backend
+---@field submit fun(self, call: fn.Call): fn.Reply?, fn.Error?
+
+---Told of each call. Neither function may wait or raise.
+---@class fn.CallObserver
+---@field began? fun(call: fn.Call)
+---@field ended fun(call: fn.Call)
+
+---@class fn.Calls
+---@field backend fn.Backend
+---@field scripts {current: fn.Scripts}
+---@field observers fn.CallObserver[]
+local Calls = {}
+Calls.__index = Calls
+
+---@param app fn.App
+---@param fn fn.Fn
+---@param responder fn.Responder
+---@param method string
+---@param url string
+---@param headers fn.Headers
+---@param content string|fn.Body `run` closes it
+---@return fn.Call
+function Calls:new(app, fn, responder, method, url, headers, content)
+  return {
+    id = id.new(),
+    app = app,
+    fn = fn,
+    responder = responder,
+    method = method,
+    url = url,
+    headers = headers,
+    body = content,
+    scripts = self.scripts.current,
+    created_at = unix_ms(),
+    began = now(),
+    gateway = false,
+    detached = false,
+    placed = false,
+    cold = false,
+    queue_ms = 0,
+    pull_ms = 0,
+    start_ms = 0,
+    thaw_ms = 0,
+    run_ms = 0,
+  }
+end
+
+---@param call fn.Call
+---@return fn.Reply?, fn.Error?
+function Calls:process(call)
+  if call.scripts.has.request then
+    local reply, err = call.scripts:request(call)
+    if reply or err then return reply, err end
+  end
+  return self.backend:submit(call)
+end
+
+---@param call fn.Call
+---@param err fn.Error
+local function log_failure(call, err)
+  local routine = err.status < 500 or err == errors.too_busy or err.cause == "rejected"
+  local level = routine and "debug" or err.user and "warn" or "error"
+  if not log.enabled[level] then return end
+  local hidden = err.cause == "function_error" and call.scripts.settings.log.hide_function_output
+  log[level]("call failed", {
+    call_id = call.id,
+    app_id = call.app.id,
+    fn_id = call.fn.id,
+    image = call.fn.image,
+    container_id = call.container_id,
+    fn_request_id = call.request_id,
+    status = err.status,
+    cause = err.cause,
+    error = hidden and err.message or tostring(err),
+  })
+end
+
+---@param call fn.Call
+---@return fn.Reply?, fn.Error?
+function Calls:run(call)
+  local observers, scripts = self.observers, call.scripts
+  for i = 1, #observers do
+    if observers[i].began then observers[i].began(call) end
+  end
+  if log.enabled.debug then
+    log.debug(
+      "starting call",
+      { call_id = call.id, app_id = call.app.id, fn_id = call.fn.id, fn_request_id = call.request_id }
+    )
+  end
+
+  local ok, reply, err = xpcall(self.process, errors.capture, self, call)
+  if not ok then
+    reply, err = nil, reply --[[@as fn.Error]]
+  end
+  call.reply, call.error, call.status = reply, err, (reply or err).status
+  call.placed, call.duration_ms = true, now() - call.began
+  if err then log_failure(call, err) end
+
+  if scripts.has.call_end or call.script_view then task.shield(scripts.call_end, scripts, call) end
+  for i = 1, #observers do
+    observers[i].ended(call)
+  end
+  body.close(call.body)
+  return reply, err
+end
+
+local M = {}
+
+---@param backend fn.Backend
+---@param scripts {current: fn.Scripts}
+---@param observers fn.CallObserver[]
+---@return fn.Calls
+function M.new(backend, scripts, observers)
+  return setmetatable({ backend = backend, scripts = scripts, observers = observers }, Calls)
+end
+
+return M

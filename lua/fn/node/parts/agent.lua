@@ -1,0 +1,83 @@
+-- Internal. The agent, on the Docker driver.
+local agents = require "fn.agent"
+local capacities = require "fn.agent.capacity"
+local crypto = require "fn.crypto"
+local docker = require "fn.driver.docker"
+local folders = require "fn.agent.folders"
+local log = require "fn.log"
+local output = require "fn.agent.output"
+local uv = require "luv"
+
+---The same after a restart, and different for any other server that can run beside this one.
+---@param node fn.Node
+---@return string
+local function default_label(node)
+  return "fnserver-" .. crypto.sha256(uv.os_gethostname() .. " " .. node.addresses[1]):sub(1, 12)
+end
+
+---@param node fn.Node
+---@param label string
+---@return fn.Driver?, fn.Error?
+local function open_driver(node, label)
+  return docker.open {
+    settings = node.settings,
+    label = label,
+    choose_network = function(networks, job)
+      return node.scripts.current:decide("network", networks, job.fn) or nil
+    end,
+    pull_retry = function(attempt, err) return node.scripts.current:decide("pull_retry", attempt, err) end,
+  }
+end
+
+---@param node fn.Node
+---@return fn.Outputs
+local function open_outputs(node)
+  return output.new {
+    settings = function() return node.scripts.current.settings end,
+    on_line = function(line, call_id, source)
+      for _, listener in ipairs(node.on_output) do
+        listener(line, call_id, source)
+      end
+    end,
+  }
+end
+
+---@type fn.Part
+return function(node)
+  local settings = node.settings
+  local label = settings.containers.label or default_label(node)
+  local capacity, socket_folders, driver, err
+  capacity, err = capacities.detect(settings, docker.reserved_memory(settings))
+  if not capacity then return nil, err end
+  socket_folders, err = folders.open(settings, label)
+  if not socket_folders then return nil, err end
+  driver, err = open_driver(node, label)
+  if not driver then return nil, err end
+  log.info(
+    "ready to run containers",
+    { memory_mib = capacity.memory >> 20, milli_cpus = capacity.cpus, label = label }
+  )
+
+  local agent = agents.new {
+    scripts = node.scripts,
+    driver = driver,
+    task_limits = docker.limits(settings),
+    capacity = capacity,
+    cpu_load = capacities.load_meter(),
+    folders = socket_folders,
+    outputs = open_outputs(node),
+    on_transition = node.on_transition,
+  }
+  node.agent, node.backend = agent, agent
+  node.scripts.on_reload = function() agent:on_reload() end
+  table.insert(node.on_change, function(change) agent.pools:on_change(change) end)
+  node:on_stop(function()
+    local left = agent:close()
+    if left > 0 then
+      node:fail("the engine did not remove every container; the next start will", { left = left })
+    end
+    agent.outputs:close()
+    driver:close()
+  end)
+  return true
+end

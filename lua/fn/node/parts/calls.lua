@@ -1,0 +1,8 @@
+-- Internal. The path of every call, to whichever backend the parts before have made.
+local calls = require "fn.calls"
+
+---@type fn.Part
+return function(node)
+  node.calls = calls.new(assert(node.backend), node.scripts, node.call_observers)
+  return true
+end

@@ -1,0 +1,12 @@
+-- Internal. Starts config.lua's hooks and timers, and reloads it on SIGHUP.
+local log = require "fn.log"
+
+---@type fn.Part
+return function(node)
+  local scripts = node.scripts
+  node:on_stop(function()
+    if not node:patiently(function() scripts:stop() end) then log.warn "gave up waiting for hooks" end
+  end)
+  table.insert(node.on_sighup, function() scripts:reload() end)
+  return scripts:start(node.catalog)
+end

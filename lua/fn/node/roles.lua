@@ -1,0 +1,7 @@
+-- Internal. The parts of each type of node, in the order in which they start.
+
+---@type table<string, string[]>
+return {
+  full = { "http", "store", "scripts", "agent", "warm", "calls", "invoke" },
+  api = { "http", "store", "scripts" },
+}

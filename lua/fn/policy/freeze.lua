@@ -1,0 +1,8 @@
+-- The default `freeze` policy.
+
+---@param container fn.ContainerInfo
+---@return number|false ms of idleness before it is frozen; false for never
+return function(container)
+  local ms = container.pool.node.settings.agent.freeze_after
+  return ms < math.huge and ms
+end

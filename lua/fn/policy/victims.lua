@@ -1,0 +1,92 @@
+-- Builds `evict` policies that are fair and take no more than is needed. You supply the order.
+local M = {}
+
+---A container that is idle for less than this is only between two calls.
+local BETWEEN_CALLS_MS = 100
+---A container in use is left this long, or as long as its start took, so that starts do not crowd out calls.
+local TURN_MS = 500
+---A function that has containers takes another's last ones only if they have been idle this long,
+local UNUSED_MS = 3000
+---or if its own calls have not moved for this long.
+local STALLED_MS = 1000
+
+---@param container fn.ContainerInfo
+---@return boolean
+local function in_use(container)
+  return container.state ~= "starting"
+    and (container.pool.waiting > 0 or container.idle_ms < BETWEEN_CALLS_MS)
+end
+
+---@param container fn.ContainerInfo
+---@param pool fn.PoolInfo the one that needs room
+---@return boolean
+local function may_take(container, pool)
+  local owner = container.pool
+  if pool.waiting == 0 then return false end
+  if container.state == "starting" or pool.node.settings.agent.non_blocking and owner.waiting == 0 then
+    return true
+  end
+  if in_use(container) and container.age_ms < math.max(TURN_MS, container.start_ms) then return false end
+  if pool.containers == 0 or owner.containers > pool.containers + 1 then return true end
+  return not in_use(container) and (container.idle_ms >= UNUSED_MS or pool.stalled_ms >= STALLED_MS)
+end
+
+---@param container fn.ContainerInfo
+---@return integer rank lower goes first
+local function rank(container)
+  if in_use(container) then return 3 end
+  return container.pool.containers <= container.pool.min_warm and 2 or 1
+end
+
+---Takes from the front until the need is met, then spares each that the others have made unnecessary.
+---@param ordered fn.ContainerInfo[]
+---@param need fn.Need
+---@return fn.ContainerInfo[]? victims nil if all of them would not do
+local function just_enough(ordered, need)
+  local taken, memory, cpus = {}, 0, 0
+  for _, container in ipairs(ordered) do
+    if memory >= need.memory and cpus >= need.cpus then break end
+    taken[#taken + 1], memory, cpus = container, memory + container.memory, cpus + container.cpus
+  end
+  if memory < need.memory or cpus < need.cpus then return nil end
+  for i = #taken, 1, -1 do
+    local container = taken[i]
+    if memory - container.memory >= need.memory and cpus - container.cpus >= need.cpus then
+      memory, cpus = memory - container.memory, cpus - container.cpus
+      table.remove(taken, i)
+    end
+  end
+  return taken
+end
+
+---@param candidates fn.ContainerInfo[]
+---@param need fn.Need
+---@param pool fn.PoolInfo
+---@param worth fun(container: fn.ContainerInfo): number the least worth goes first
+---@return fn.ContainerInfo[]
+function M.choose(candidates, need, pool, worth)
+  local allowed, ranks, worths = {}, {}, {}
+  for _, container in ipairs(candidates) do
+    if may_take(container, pool) then
+      allowed[#allowed + 1], ranks[container], worths[container] =
+        container, rank(container), worth(container)
+    end
+  end
+  table.sort(allowed, function(a, b)
+    if ranks[a] ~= ranks[b] then return ranks[a] < ranks[b] end
+    return worths[a] < worths[b]
+  end)
+  local victims = just_enough(allowed, need)
+  if victims then return victims end
+
+  -- Containers in steady use are never all idle at once, so a large function gathers them one by one.
+  victims = {}
+  if pool.containers > 0 or pool.stalled_ms < 2 * STALLED_MS then return victims end
+  for _, container in ipairs(allowed) do
+    local helps = need.memory > 0 or container.cpus > 0
+    if helps and in_use(container) then victims[#victims + 1] = container end
+  end
+  return victims
+end
+
+return M

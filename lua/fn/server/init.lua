@@ -1,0 +1,216 @@
+-- Internal. The HTTP server: a task for each request, from its route to its reply.
+local Request = require "fn.server.request"
+local address = require "fn.config.address"
+local core = require "fn.core"
+local errors = require "fn.errors"
+local headers = require "fn.headers"
+local log = require "fn.log"
+local replies = require "fn.server.replies"
+local router = require "fn.server.router"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+local url = require "fn.server.url"
+
+---What Fn allows beyond its header limit.
+local HEAD_SLACK = 4096
+local BAD_PATH = errors.new(400, "Invalid percent-encoding in the path")
+
+---Sees every request before its handler does. A reply or an error ends the request.
+---@alias fn.Guard fun(request: fn.Request): fn.Reply?, fn.Error?
+
+---@class fn.Server: fn.Front
+---@field settings fn.Settings
+---@field guards fn.Guard[]
+---@field observers fun(request: fn.Request, reply: fn.Reply, err: fn.Error?)[] told of each request once it is answered
+---@field opening? fn.Condition requests wait on it while the node starts
+---@field raw fn.core.Server
+---@field router fn.Router
+---@field answering table<fn.core.Connection, fn.Request>
+---@field requests table<fn.Request, true> those whose task has not ended; a detached call outlives its reply
+---@field draining? fn.Condition
+local Server = {}
+Server.__index = Server
+
+---@param request fn.Request
+---@param routes table<string, fn.Route>?
+---@return fn.Reply?, fn.Error?
+function Server:no_route(request, routes)
+  local method, path = request.method, request.path
+  local bare = path:match "^(/[^/\\].*)/$"
+  local bare_routes = bare and self.router:match(bare)
+  if bare_routes and bare_routes[method] then
+    local location = request.target:gsub("^([^?]*)/", "%1")
+    return { status = method == "GET" and 301 or 307, headers = headers.add("", "Location", location) }
+  end
+  if routes then return nil, errors.new(405, ("Method not allowed: %s %s"):format(method, path)) end
+  return nil, errors.new(404, ("Path not found: %s %s"):format(method, path))
+end
+
+---@param request fn.Request
+---@return fn.Reply?, fn.Error?
+function Server:dispatch(request)
+  if self.opening then self.opening:wait() end
+  if not request.path then return nil, BAD_PATH end
+  local routes, parameters = self.router:match(request.path)
+  local route = routes and routes[request.method]
+  request.route = route
+  for i = 1, #self.guards do
+    local reply, err = self.guards[i](request)
+    if reply or err then return reply, err end
+  end
+  local size, limit = request.declared_size, self.settings.limits.request_size
+  if size > limit then
+    return nil, errors.new(413, ("Content-Length too large for this server, %d > max %d"):format(size, limit))
+  end
+  if not route then return self:no_route(request, routes) end
+  return route.handle(request, table.unpack(parameters))
+end
+
+---@param request fn.Request
+---@param err fn.Error
+local function log_fault(request, err)
+  local reported = request.call and request.call.error == err
+  if err.status < 500 or not err.detail or reported then return end
+  log.error("request failed", { method = request.method, path = request.path, error = err.detail })
+end
+
+---@param request fn.Request
+function Server:respond(request)
+  local ok, reply, err = xpcall(self.dispatch, errors.capture, self, request)
+  if not (ok and reply) then
+    err = ok and err or reply --[[@as fn.Error]]
+    log_fault(request, err)
+    reply = replies.from_error(err)
+  end
+  local _ <close> = type(reply.body) == "userdata" and reply.body or nil
+  request:answer(reply)
+  for i = 1, #self.observers do
+    self.observers[i](request, reply, err)
+  end
+end
+
+---@param request fn.Request
+function Server:serve(request)
+  request.task, self.requests[request] = task.current(), true
+  local ok, err = xpcall(self.respond, errors.capture, self, request)
+  if not ok then
+    log_fault(request, err --[[@as fn.Error]])
+  end
+  if request.connection then request:release():close() end
+  self.requests[request] = nil
+  if self.draining then self.draining:notify_all() end
+end
+
+---@param routes fn.Route[]
+function Server:add(routes)
+  for _, route in ipairs(routes) do
+    self.router:add(route)
+  end
+end
+
+---Requests that come before this wait for it.
+function Server:open()
+  local opening = self.opening --[[@as fn.Condition]]
+  self.opening = nil
+  opening:notify_all()
+end
+
+---@return string[]? addresses where it listens
+---@return string? why not
+function Server:listen()
+  local bound = {}
+  for _, text in ipairs(self.settings.listen) do
+    local port = self.settings.port
+    for _, place in ipairs(assert(address.parse(text))) do
+      local host = place.ip:find ":" and ("[%s]"):format(place.ip) or place.ip
+      local wanted = place.optional and port or place.port or port
+      local got, why, code = self.raw:listen(place.ip, wanted)
+      if got then
+        port, bound[#bound + 1] = got, ("%s:%d"):format(host, got)
+      elseif not place.optional or code == "EADDRINUSE" then
+        return nil, ("cannot listen on %s:%d: %s"):format(host, wanted, why)
+      end
+    end
+  end
+  return bound
+end
+
+---Stops accepting, and waits until every request has been answered and every connection closed.
+---@return true
+function Server:drain()
+  local draining = self.draining or sync.condition()
+  self.draining = draining
+  if self.opening then self:cancel(errors.too_busy) end
+  self.raw:drain(self.settings.timeouts.shutdown_transfer, function() draining:notify_all() end)
+  while next(self.requests) or self.raw:connections() > 0 do
+    draining:wait()
+  end
+  return true
+end
+
+---Ends the requests that are still under way.
+---@param err fn.Error
+function Server:cancel(err)
+  for request in pairs(self.requests) do
+    request.task:cancel(err)
+  end
+end
+
+function Server:close() self.raw:close() end
+
+local M = {}
+
+---@param settings fn.Settings
+---@return fn.Server
+function M.new(settings)
+  local limits, timeouts = settings.limits, settings.timeouts
+  local self = setmetatable({
+    settings = settings,
+    router = router.new(),
+    guards = {},
+    observers = {},
+    answering = {},
+    requests = {},
+    opening = sync.condition(),
+  }, Server)
+
+  local function on_request(connection, method, raw_target, block, declared_size)
+    local target, path = url.split(raw_target)
+    local request = setmetatable({
+      server = self,
+      connection = connection,
+      method = method,
+      target = target,
+      path = path,
+      headers = block,
+      declared_size = declared_size,
+      began = task.now(),
+      -- Named now, so that the table is not grown later.
+      route = false,
+      task = false,
+      call = false,
+      status = false,
+    }, Request)
+    self.answering[connection] = request
+    task.spawn(self.serve, self, request)
+  end
+
+  local function on_leave(connection)
+    local request = self.answering[connection]
+    if request then request:leave() end
+  end
+
+  self.raw = core.server.new({
+    head_size = limits.request_header_size + HEAD_SLACK,
+    connections = limits.connections,
+    idle = timeouts.idle,
+    header = timeouts.header,
+    request = timeouts.request,
+    response = timeouts.response,
+    stall = timeouts.stall,
+    linger = timeouts.linger,
+  }, on_request, on_leave)
+  return self
+end
+
+return M

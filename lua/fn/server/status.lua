@@ -1,0 +1,26 @@
+-- Internal. The routes that every node serves.
+local metrics = require "fn.metrics"
+local replies = require "fn.server.replies"
+local version = require "fn.version"
+
+local M = {}
+
+local function ping() return replies.json { ["goto"] = "https://github.com/fnproject/fn", hello = "world!" } end
+
+local function report_version() return replies.json { version = version.fn } end
+
+local function scrape()
+  local kind = "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+  return { status = 200, headers = kind, body = metrics.render() }
+end
+
+---@return fn.Route[]
+function M.routes()
+  return {
+    { method = "GET", path = "/", handle = ping },
+    { method = "GET", path = "/version", handle = report_version },
+    { method = "GET", path = "/metrics", handle = scrape },
+  }
+end
+
+return M
