@@ -41,6 +41,7 @@ local spare_threads = {}
 local queue, first, last = {}, 1, 0 -- tasks that are ready, each followed by the values to resume it with
 local current ---@type fn.Task?
 local alive = 0
+local unarmed, unarmed_in ---@type fn.LazyLimit?, fn.Scope? a lazy timeout that has not waited yet, and where it began
 
 ---@param task fn.Task
 ---@param ... any
@@ -157,6 +158,25 @@ function M.check()
   if err then error(err, 0) end
 end
 
+---@param scope fn.Scope
+local function expire(scope)
+  scope.err = scope.on_expiry
+  interrupt(scope.task)
+end
+
+---Puts the lazy timeout's scope outside those that were entered since it began.
+---@param task fn.Task
+---@param limit fn.LazyLimit
+local function arm_lazy_timeout(task, limit)
+  local scope = { parent = unarmed_in, task = task, on_expiry = limit.err, ring = expire }
+  local inner, link = task, "scope" ---@type table, string
+  while inner[link] ~= unarmed_in do
+    inner, link = inner[link], "parent"
+  end
+  inner[link], unarmed, unarmed_in = scope, nil, nil
+  timers.set(scope, limit.ms)
+end
+
 local function resumed(ok, ...)
   if not ok then error((...), 0) end
   return ...
@@ -172,6 +192,7 @@ function M.await(start, ...)
   local task = waiting_task()
   local err = pending_error(task.scope)
   if err then error(err, 0) end
+  if unarmed then arm_lazy_timeout(task, unarmed) end
   local function wake(...)
     if task.wake ~= wake then return false end
     task.wake, task.abandon = nil, nil
@@ -209,12 +230,6 @@ local function start_sleep(wake, ms) return M.after(ms, wake) end
 ---@param ms number
 function M.sleep(ms) M.await(start_sleep, ms) end
 
----@param scope fn.Scope
-local function expire(scope)
-  scope.err = scope.on_expiry
-  interrupt(scope.task)
-end
-
 ---@param task fn.Task
 ---@param scope fn.Scope
 local function leave(task, scope, ok, ...)
@@ -238,6 +253,24 @@ function M.timeout(ms, err, body, ...)
   task.scope = scope
   timers.set(scope, ms)
   return leave(task, scope, xpcall(body, errors.capture, ...))
+end
+
+---@alias fn.LazyLimit {ms: number, err: fn.Error}
+
+---A timeout that costs next to nothing until the first wait, from which it counts. Waits raise `limit.err`.
+---@param limit fn.LazyLimit
+---@param body function must not raise
+---@param ... any
+---@return any, any results the first two
+function M.lazy_timeout(limit, body, ...)
+  if unarmed then return body(...) end -- the outer one is the limit
+  local task = current --[[@as fn.Task]]
+  local outer = task.scope
+  unarmed, unarmed_in = limit, outer
+  local first_result, second_result = body(...)
+  if not unarmed then timers.clear(task.scope) end
+  task.scope, unarmed, unarmed_in = outer, nil, nil
+  return first_result, second_result
 end
 
 ---Runs `body(...)` out of reach of cancellation and of outer timeouts. Timeouts set inside it apply.
