@@ -1,0 +1,61 @@
+/* What each database gives: a session that runs one statement at a time, and blocks while it does.
+ * Parameters and cells are text on every database. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Owned, NUL-terminated strings, among which NULL is SQL's NULL. */
+typedef struct {
+  char **items;
+  size_t count, capacity;
+} fn_sql_values;
+
+/* Appends a copy of `text`, which may be NULL. Returns false when out of memory. */
+bool fn_sql_values_add(fn_sql_values *values, const char *text, size_t size);
+
+/* The value after `name` in a list of name, value, name, value; or NULL. */
+const char *fn_sql_option(const fn_sql_values *options, const char *name);
+
+/* Leaves the list empty and usable. */
+void fn_sql_values_free(fn_sql_values *values);
+
+typedef enum {
+  FN_SQL_OK,
+  FN_SQL_DUPLICATE, /* a unique key */
+  FN_SQL_TOO_LONG,  /* for its column */
+  FN_SQL_DEADLOCK,  /* the transaction may succeed if it is run again */
+  FN_SQL_LOCKED,    /* another process holds the whole database */
+  FN_SQL_LOST,      /* the session is of no further use */
+  FN_SQL_FAILED,
+} fn_sql_status;
+
+typedef struct {
+  fn_sql_status status;
+  char message[512];
+  size_t columns;
+  fn_sql_values cells; /* row after row */
+} fn_sql_result;
+
+/* Records a failure, unless one is recorded already. */
+void fn_sql_fail(fn_sql_result *result, fn_sql_status status, const char *message);
+
+void fn_sql_add_cell(fn_sql_result *result, const char *text, size_t size);
+
+typedef struct {
+  /* Returns the session, or NULL with the failure in `result`. */
+  void *(*open)(const fn_sql_values *options, fn_sql_result *result);
+  /* The session's socket. NULL for a database that has none. */
+  int (*socket)(void *session);
+  void (*execute)(void *session, const char *sql, const fn_sql_values *parameters, fn_sql_result *result);
+  /* Rolls back what is not committed. */
+  void (*close)(void *session);
+} fn_sql_backend;
+
+/* Options: path, busy_timeout (ms). */
+extern const fn_sql_backend fn_sql_sqlite;
+/* Options: libpq's keywords. */
+extern const fn_sql_backend fn_sql_postgres;
+/* Options: host, port or socket; user, password, database, charset, timeout (s); tls (prefer, require,
+ * verify). */
+extern const fn_sql_backend fn_sql_mysql;

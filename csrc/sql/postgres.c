@@ -1,0 +1,95 @@
+#include <libpq-fe.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "sql/library.h"
+
+// clang-format off
+#define FUNCTIONS(X) \
+  X(PQclear) X(PQconnectdbParams) X(PQerrorMessage) X(PQexec) X(PQexecParams) X(PQfinish) X(PQgetisnull) \
+  X(PQgetlength) X(PQgetvalue) X(PQnfields) X(PQntuples) X(PQresultErrorField) X(PQresultStatus) \
+  X(PQsetNoticeProcessor) X(PQsocket) X(PQstatus)
+// clang-format on
+
+enum { MAX_OPTIONS = 64 };
+
+static struct { FUNCTIONS(FN_SQL_MEMBER) } lib;
+static fn_sql_result loading;
+
+static void load(void) {
+  static const fn_sql_symbol symbols[] = {FUNCTIONS(FN_SQL_SYMBOL){0}};
+  fn_sql_load_library("libpq.so.5", symbols, &loading);
+}
+
+/* libpq would print notices to stderr, past the log's format. */
+static void ignore_notice(void *data, const char *message) {
+  (void)data;
+  (void)message;
+}
+
+static void *open_session(const fn_sql_values *options, fn_sql_result *result) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load);
+  *result = loading;
+  if (options->count / 2 > MAX_OPTIONS) fn_sql_fail(result, FN_SQL_FAILED, "too many options");
+  if (result->status != FN_SQL_OK) return NULL;
+
+  const char *names[MAX_OPTIONS + 1] = {0}, *values[MAX_OPTIONS + 1] = {0};
+  for (size_t i = 0; i < options->count / 2; i++) {
+    names[i] = options->items[2 * i];
+    values[i] = options->items[2 * i + 1];
+  }
+  PGconn *db = lib.PQconnectdbParams(names, values, 0);
+  if (lib.PQstatus(db) != CONNECTION_OK) {
+    fn_sql_fail(result, FN_SQL_LOST, lib.PQerrorMessage(db));
+    lib.PQfinish(db);
+    return NULL;
+  }
+  lib.PQsetNoticeProcessor(db, ignore_notice, NULL);
+  return db;
+}
+
+static fn_sql_status classify(const PGconn *db, const char *state) {
+  if (!state || lib.PQstatus(db) != CONNECTION_OK) return FN_SQL_LOST;
+  if (strcmp(state, "23505") == 0) return FN_SQL_DUPLICATE;
+  if (strcmp(state, "22001") == 0) return FN_SQL_TOO_LONG;
+  if (strcmp(state, "40P01") == 0 || strcmp(state, "40001") == 0) return FN_SQL_DEADLOCK;
+  /* Shutting down, or made read-only by a failover. */
+  if (strncmp(state, "57P", 3) == 0 || strcmp(state, "25006") == 0) return FN_SQL_LOST;
+  return FN_SQL_FAILED;
+}
+
+static void copy_rows(const PGresult *reply, fn_sql_result *result) {
+  int rows = lib.PQntuples(reply), columns = lib.PQnfields(reply);
+  result->columns = (size_t)columns;
+  for (int row = 0; row < rows; row++) {
+    for (int column = 0; column < columns; column++) {
+      const char *text = lib.PQgetisnull(reply, row, column) ? NULL : lib.PQgetvalue(reply, row, column);
+      fn_sql_add_cell(result, text, (size_t)lib.PQgetlength(reply, row, column));
+    }
+  }
+}
+
+/* The unnamed prepared statement leaves nothing in the session, so it also works through a pooler. */
+static void execute(void *session, const char *sql, const fn_sql_values *parameters, fn_sql_result *result) {
+  const char *const *values = (const char *const *)parameters->items;
+  int count = (int)parameters->count;
+  PGresult *reply =
+      count ? lib.PQexecParams(session, sql, count, NULL, values, NULL, NULL, 0) : lib.PQexec(session, sql);
+  ExecStatusType status = lib.PQresultStatus(reply);
+  if (status == PGRES_TUPLES_OK) {
+    copy_rows(reply, result);
+  } else if (status != PGRES_COMMAND_OK) {
+    /* The full message would quote the row, and with it an app's secrets. */
+    const char *message = lib.PQresultErrorField(reply, PG_DIAG_MESSAGE_PRIMARY);
+    const char *state = lib.PQresultErrorField(reply, PG_DIAG_SQLSTATE);
+    fn_sql_fail(result, classify(session, state), message ? message : lib.PQerrorMessage(session));
+  }
+  lib.PQclear(reply);
+}
+
+static int socket_of(void *session) { return lib.PQsocket(session); }
+
+static void close_session(void *session) { lib.PQfinish(session); }
+
+const fn_sql_backend fn_sql_postgres = {open_session, socket_of, execute, close_session};

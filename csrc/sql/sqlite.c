@@ -1,0 +1,49 @@
+#include <sqlite3.h>
+#include <stdlib.h>
+
+#include "sql/backend.h"
+
+static fn_sql_status classify(int code) {
+  if (code == SQLITE_CONSTRAINT_UNIQUE || code == SQLITE_CONSTRAINT_PRIMARYKEY) return FN_SQL_DUPLICATE;
+  return (code & 0xff) == SQLITE_BUSY ? FN_SQL_LOCKED : FN_SQL_FAILED;
+}
+
+static void fail(sqlite3 *db, fn_sql_result *result) {
+  fn_sql_fail(result, classify(sqlite3_extended_errcode(db)), sqlite3_errmsg(db));
+}
+
+static void close_session(void *session) { sqlite3_close(session); }
+
+static void *open_session(const fn_sql_values *options, fn_sql_result *result) {
+  sqlite3 *db = NULL;
+  int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+  if (sqlite3_open_v2(fn_sql_option(options, "path"), &db, flags, NULL) != SQLITE_OK) {
+    fail(db, result);
+    close_session(db);
+    return NULL;
+  }
+  const char *busy_timeout = fn_sql_option(options, "busy_timeout");
+  if (busy_timeout) sqlite3_busy_timeout(db, (int)strtol(busy_timeout, NULL, 10));
+  return db;
+}
+
+static void execute(void *session, const char *sql, const fn_sql_values *parameters, fn_sql_result *result) {
+  sqlite3_stmt *statement = NULL;
+  int code = sqlite3_prepare_v2(session, sql, -1, &statement, NULL);
+  for (size_t i = 0; code == SQLITE_OK && i < parameters->count; i++) {
+    code = sqlite3_bind_text(statement, (int)i + 1, parameters->items[i], -1, SQLITE_STATIC);
+  }
+  if (code == SQLITE_OK) {
+    while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
+      result->columns = (size_t)sqlite3_column_count(statement);
+      for (int i = 0; i < (int)result->columns; i++) {
+        const char *text = (const char *)sqlite3_column_text(statement, i);
+        fn_sql_add_cell(result, text, (size_t)sqlite3_column_bytes(statement, i));
+      }
+    }
+  }
+  if (code != SQLITE_DONE) fail(session, result);
+  sqlite3_finalize(statement);
+}
+
+const fn_sql_backend fn_sql_sqlite = {.open = open_session, .execute = execute, .close = close_session};

@@ -1,0 +1,16 @@
+---@meta
+
+---@class fn.core
+---@field sql fn.core.sql
+
+---@alias fn.SqlCode "duplicate"|"too_long"|"deadlock"|"locked"|"lost"|"failed"
+---@alias fn.SqlRow (string?)[] NULL is nil
+---@alias fn.SqlCallback fun(rows: fn.SqlRow[]?, message: string?, code: fn.SqlCode?)
+
+---@class fn.core.sql
+---@field connect fun(backend: string, options: string[], done: fn.SqlCallback): fn.core.SqlSession?, string? options are name, value, ...
+
+---Runs one statement at a time, on a thread of its own. It must be closed even if it failed to connect.
+---@class fn.core.SqlSession
+---@field execute fun(self, sql: string, parameters: (string|false)[], done: fn.SqlCallback): true?, string? false is NULL
+---@field close fun(self, closed?: fun()) abandons what is under way, and rolls back
