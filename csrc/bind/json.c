@@ -125,9 +125,9 @@ static scratch *start_reading(lua_State *L, fn_json_reader *reader) {
   return push_scratch(L);
 }
 
-/* Returns the `count` values on top of the stack if the text ends here, and otherwise nil and why. */
-static int finish_reading(lua_State *L, fn_json_reader *reader, int count) {
-  if (fn_json_next(reader) == FN_JSON_END) return count;
+/* Returns the value on top of the stack; or nil and why, if the reader has failed. */
+static int finish_reading(lua_State *L, const fn_json_reader *reader) {
+  if (!reader->error) return 1;
   char message[160];
   fn_json_describe_error(reader, message, sizeof message);
   lua_pushnil(L);
@@ -139,32 +139,36 @@ static int l_decode(lua_State *L) {
   fn_json_reader reader;
   scratch *work = start_reading(L, &reader);
   push_value(L, &reader, fn_json_next(&reader), work);
-  return finish_reading(L, &reader, 1);
+  fn_json_next(&reader); /* fails unless the text ends here */
+  return finish_reading(L, &reader);
 }
 
 static int l_compact(lua_State *L) {
   fn_json_reader reader;
   scratch *work = start_reading(L, &reader);
   if (fn_json_copy_value(&reader, &work->text)) push_text(L, &work->text);
-  return finish_reading(L, &reader, 1);
+  fn_json_next(&reader); /* fails unless the text ends here */
+  return finish_reading(L, &reader);
 }
 
+/* As Go reads a struct or a map: null has no members, and what follows the value is ignored. */
 static int l_members(lua_State *L) {
   fn_json_reader reader;
   scratch *work = start_reading(L, &reader);
-  if (fn_json_next(&reader) != FN_JSON_OBJECT) {
+  fn_json_token first = fn_json_next(&reader);
+  if (first != FN_JSON_OBJECT && first != FN_JSON_NULL) {
     reader.at = reader.token;
     reader.error = "expected an object";
   }
   lua_newtable(L);
-  for (lua_Integer count = 0; fn_json_next(&reader) == FN_JSON_STRING; count += 2) {
+  for (lua_Integer count = 0; reader.depth > 0 && fn_json_next(&reader) == FN_JSON_STRING; count += 2) {
     push_string(L, &reader, work);
     lua_rawseti(L, -2, count + 1);
     if (!fn_json_copy_value(&reader, &work->text)) break;
     push_text(L, &work->text);
     lua_rawseti(L, -2, count + 2);
   }
-  return finish_reading(L, &reader, 1);
+  return finish_reading(L, &reader);
 }
 
 static int compare_names(const void *left, const void *right) {

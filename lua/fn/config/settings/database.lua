@@ -1,16 +1,19 @@
 -- Internal. Where apps, fns and triggers are stored.
 
+local DEFAULT_URL = "sqlite3://./data/fn.db"
+
 ---@type fn.Setting[]
 return {
   {
     key = "database.url",
     type = "string",
-    default = "sqlite3://./data/fn.db",
+    default = DEFAULT_URL,
     env = "FN_DB_URL",
     env_file = true,
     secret = true,
     flag = "--db-url",
-    doc = "The database.",
+    check = function(url) return url == "" and DEFAULT_URL or url end,
+    doc = "The database: `sqlite3://`, `postgres://` or `mysql://`.",
   },
   {
     key = "database.connect_tries",
@@ -18,5 +21,40 @@ return {
     default = 10,
     env = "FN_DS_DB_PING_MAX_RETRIES",
     doc = "Tries to reach it at start, a second apart.",
+  },
+  {
+    key = "database.connections",
+    type = "integer",
+    default = 4,
+    env = "FN_DB_CONNECTIONS",
+    min = 1,
+    max = 256,
+    doc = "The most that are open at once.",
+  },
+  {
+    key = "database.timeout",
+    type = "time",
+    default = "10s",
+    env = "FN_DB_TIMEOUT",
+    env_unit = "duration",
+    min = 100,
+    max = 3600 * 1000,
+    doc = "One read or write, waiting included. Half of it may be spent on a lock.",
+  },
+  {
+    key = "database.cache_ttl",
+    type = "time",
+    default = "5s",
+    env = "FN_DB_CACHE_TTL",
+    env_unit = "duration",
+    doc = "How long calls may miss a change made through another node.",
+  },
+  {
+    key = "database.cache_grace",
+    type = "time",
+    default = "5m",
+    env = "FN_DB_CACHE_GRACE",
+    env_unit = "duration",
+    doc = "How much longer calls may use cached records while the database fails.",
   },
 }

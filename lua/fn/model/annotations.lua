@@ -1,0 +1,102 @@
+-- Internal. The rules of annotations. Values are JSON text here, so that they keep their spelling.
+local errors = require "fn.errors"
+local json = require "fn.json"
+
+local M = {}
+
+local MAX_KEYS, MAX_KEY_BYTES, MAX_VALUE_BYTES = 100, 128, 512
+
+local function invalid(what) return errors.new(400, "Invalid annotation " .. what) end
+local BAD_KEY = invalid "key, annotation keys must be non-empty ascii strings excluding whitespace"
+local LONG_KEY = invalid "key length, annotation keys may not be larger than 128 bytes"
+local BAD_VALUE =
+  invalid "value, annotation values may only be non-empty strings, numbers, objects, or arrays"
+local LONG_VALUE =
+  invalid "value length, annotation values may not be larger than 512 bytes when serialized as JSON"
+local TOO_MANY = invalid "change, new key(s) exceed maximum permitted number of annotations keys (100)"
+
+---The keys that replies compute, and that clients send back.
+M.INVOKE_ENDPOINT = "fnproject.io/fn/invokeEndpoint"
+M.HTTP_ENDPOINT = "fnproject.io/trigger/httpEndpoint"
+
+---@param text string
+---@return boolean
+local function is_empty(text) return text == '""' or text == "null" end
+
+---@param key string
+---@param text string
+---@return fn.Error?
+local function fault_of(key, text)
+  if key == "" or key:find "[^!-~]" then return BAD_KEY end
+  if #key > MAX_KEY_BYTES then return LONG_KEY end
+  if is_empty(text) then return BAD_VALUE end
+  if #text > MAX_VALUE_BYTES then return LONG_VALUE end
+  return nil
+end
+
+---@param texts table<string, string>
+---@return table<string, any>
+function M.decode(texts)
+  local values = {}
+  for key, text in pairs(texts) do
+    local value = json.decode(text)
+    values[key] = value == nil and json.raw(text) or value -- 1e999 is JSON, but no Lua number
+  end
+  return values
+end
+
+---@param texts table<string, string>
+---@return table object for json.encode
+function M.spelled(texts)
+  local object = {}
+  for key, text in pairs(texts) do
+    object[key] = json.raw(text)
+  end
+  return object
+end
+
+---Whether a client has only sent back what it was given, which is escaped and so may be over the limit.
+---@param stored string?
+---@param text string
+---@return boolean
+local function is_echo(stored, text) return stored ~= nil and M.escape(stored) == M.escape(text) end
+
+local ESCAPES = { ["<"] = "\\u003c", [">"] = "\\u003e", ["&"] = "\\u0026" }
+local SEPARATORS = { ["\u{2028}"] = "\\u2028", ["\u{2029}"] = "\\u2029" }
+
+---Escapes what HTML and JavaScript would read as their own, as Fn does in every reply.
+---@param text string JSON
+---@return string
+function M.escape(text) return (text:gsub("[<>&]", ESCAPES):gsub("\xe2\x80[\xa8\xa9]", SEPARATORS)) end
+
+---Sets the annotations of `record`, which is still being made: those it has, if any, merged with `patch`.
+---@param record table
+---@param patch table<string, string>?
+---@param computed_key? string is never refused for its size: where it does not fit, it is left out
+---@return fn.Error? fault
+function M.apply(record, patch, computed_key)
+  local stored, texts, count = record.annotations_json, {}, 0
+  for key, text in pairs(stored or {}) do
+    texts[key] = text
+  end
+  for key, text in pairs(patch or {}) do
+    if stored and is_empty(text) then
+      texts[key] = nil
+    elseif not is_echo(texts[key], text) then
+      local fault = fault_of(key, text)
+      if fault and not (key == computed_key and fault == LONG_VALUE) then return fault end
+      texts[key] = not fault and text or nil
+    end
+  end
+  for _ in pairs(texts) do
+    count = count + 1
+  end
+  if count > MAX_KEYS and computed_key and texts[computed_key] then
+    texts[computed_key], count = nil, count - 1
+  end
+  if count > MAX_KEYS then return TOO_MANY end
+  record.annotations_json, record.annotations = texts, M.decode(texts)
+  return nil
+end
+
+return M

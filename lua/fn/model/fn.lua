@@ -1,0 +1,71 @@
+-- Internal. The rules of a fn.
+local annotations = require "fn.model.annotations"
+local errors = require "fn.errors"
+local record = require "fn.model.record"
+
+local given, refuse = record.given, record.refuse
+
+local RESOURCES = {
+  { field = "timeout", default = 30, max = 300, fault = "timeout value is out of range, must be" },
+  { field = "idle_timeout", default = 30, max = 3600, fault = "idle_timeout value is out of range, must be" },
+  { field = "memory", default = 128, max = 8192, fault = "memory value is out of range. It should be" },
+}
+
+---@class fn.Model.Fn: fn.Model
+local M = {
+  fields = {
+    id = "string",
+    name = "string",
+    app_id = "string",
+    image = "string",
+    memory = "uint64",
+    timeout = "int32",
+    idle_timeout = "int32",
+    config = "config",
+    annotations = "annotations",
+    shape = "string",
+    created_at = "time",
+    updated_at = "time",
+  },
+  id_mismatch = errors.new(400, "Fn ID in path does not match that in body"),
+  not_found = errors.fn_not_found,
+  duplicate = errors.new(409, "Fn with specified name already exists"),
+  missing_app_id = errors.new(400, "Missing AppID on Fn"),
+}
+
+---@param fn table
+---@param input fn.Input
+---@return table?, fn.Error?
+local function finish(fn, input)
+  local fault = record.column_fault("image", input.image, fn.image)
+  if fault then return nil, fault end
+  fn.image = given(input.image) or fn.image
+  for _, resource in ipairs(RESOURCES) do
+    local value = given(input[resource.field]) or fn[resource.field] or resource.default
+    if value < 1 or value > resource.max then
+      return refuse(("%s between 0 and %d"):format(resource.fault, resource.max))
+    end
+    fn[resource.field] = value
+  end
+  fault = annotations.apply(fn, input.annotations, annotations.INVOKE_ENDPOINT)
+  return not fault and fn or nil, fault
+end
+
+function M.create(input)
+  local name = given(input.name)
+  if given(input.id) then return refuse "ID cannot be provided for Fn creation" end
+  if not given(input.app_id) then return nil, M.missing_app_id end
+  if not name then return refuse "Missing Fn name" end
+  if #name > record.MAX_NAME_BYTES then return refuse "Fn name must be 255 characters or less" end
+  if name:find "[^A-Za-z0-9$&+.:=@_~-]" then return refuse "name must be a valid string" end
+  if not given(input.image) then return refuse "Missing image on Fn" end
+  return finish({ name = name, app_id = input.app_id, config = input.config or {} }, input)
+end
+
+function M.update(old, input)
+  local fn = record.copy(old)
+  fn.config = record.merge_config(old.config, input.config)
+  return finish(fn, input)
+end
+
+return M

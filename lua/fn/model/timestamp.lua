@@ -1,0 +1,42 @@
+-- Internal. Times as the API and the database spell them: RFC 3339 with three decimals.
+local core = require "fn.core"
+
+local M = {}
+
+M.UNSET = "0001-01-01T00:00:00.000Z"
+
+local EPOCH = "1970-01-01T00:00:00.000Z"
+local DAYS = { 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31 }
+
+---@param unix_ms integer
+---@return string
+function M.format(unix_ms)
+  return os.date("!%Y-%m-%dT%H:%M:%S", unix_ms // 1000) .. (".%03dZ"):format(unix_ms % 1000)
+end
+
+---@return string
+function M.now() return M.format(core.clock.unix_ms()) end
+
+---@param date string YYYY-MM-DD
+---@return boolean
+local function is_date(date)
+  local year, month, day = tonumber(date:sub(1, 4)), tonumber(date:sub(6, 7)), tonumber(date:sub(9, 10))
+  local leap = year % 4 == 0 and (year % 100 ~= 0 or year % 400 == 0)
+  return day >= 1 and day <= (month == 2 and leap and 29 or DAYS[month] or 0)
+end
+
+---Any RFC 3339 time in our spelling, its offset kept. To Fn, "" is the Unix epoch.
+---@param text string
+---@return string? timestamp nil if `text` is no time
+function M.normalize(text)
+  if text == "" then return EPOCH end
+  local date, clock, rest = text:match "^(%d%d%d%d%-%d%d%-%d%d)T([0-2]%d:[0-5]%d:[0-5]%d)(.*)$"
+  if not date or not is_date(date) or clock >= "24" then return nil end
+  local fraction = rest:match "^[.,](%d+)"
+  local zone = fraction and rest:sub(#fraction + 2) or rest
+  if zone ~= "Z" and not zone:find "^[+-][0-2]%d:[0-5]%d$" then return nil end
+  if zone:sub(2) == "00:00" then zone = "Z" end
+  return ("%sT%s.%s%s"):format(date, clock, ((fraction or "") .. "000"):sub(1, 3), zone)
+end
+
+return M

@@ -1,0 +1,241 @@
+-- Internal. An fn.Catalog that remembers the answers of another: the database, or an api node.
+-- A record that has not changed stays the same table. Misses are not remembered.
+local errors = require "fn.errors"
+local log = require "fn.log"
+local record = require "fn.model.record"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+
+local now = task.now
+
+local DEFAULT_CAPACITY = 50000
+local PATIENCE_MS = 1000 -- how long a caller waits for the source when an older answer would do
+local TOO_SLOW = errors.internal "the catalog's source is slow to answer"
+local NONE = {}
+
+---@class fn.CacheEntry
+---@field value table
+---@field expires number
+---@field usable_until number while the source fails
+
+---All that is cached of one app, so that it can be dropped together.
+---@class fn.CacheShelf
+---@field size integer
+---@field app_name? string
+---@field fn_ids table<string, true>
+---@field fns_by_name table<string, fn.CacheEntry>
+---@field triggers table<string, table<string, fn.CacheEntry>> by type, then source
+---@field all_triggers? fn.CacheEntry
+
+---@class fn.CacheOptions
+---@field ttl number ms
+---@field grace number ms beyond `ttl` for which an answer is used while the source fails
+---@field capacity? integer entries
+
+---@class fn.Cache: fn.Catalog
+---@field size integer entries
+---@field private source table
+---@field private options fn.CacheOptions
+---@field private apps table<string, fn.CacheEntry>
+---@field private apps_by_name table<string, fn.CacheEntry>
+---@field private fns table<string, fn.CacheEntry>
+---@field private shelves table<string, fn.CacheShelf> by app ID
+---@field private known table<string, table> the values that are in use anywhere
+---@field private epoch integer counts writes
+---@field private flights fn.Flights
+local Cache = {}
+Cache.__index = Cache
+
+local M = {}
+
+---@param source table has the methods of fn.Catalog, and `triggers_of` if that is used; a 404 means "none"
+---@param options fn.CacheOptions
+---@return fn.Cache
+function M.new(source, options)
+  return setmetatable({
+    size = 0,
+    source = source,
+    options = options,
+    apps = {},
+    apps_by_name = {},
+    fns = {},
+    shelves = {},
+    known = setmetatable({}, { __mode = "v" }),
+    epoch = 0,
+    flights = sync.flights(),
+  }, Cache)
+end
+
+---@private
+---@param app_id string
+function Cache:drop(app_id)
+  local shelf = self.shelves[app_id]
+  if not shelf then return end
+  self.shelves[app_id], self.apps[app_id], self.size = nil, nil, self.size - shelf.size
+  if shelf.app_name then self.apps_by_name[shelf.app_name] = nil end
+  for id in pairs(shelf.fn_ids) do
+    self.fns[id] = nil
+  end
+end
+
+---Call it after a write to an app or to anything in it. Look-ups already under way are then not kept either.
+---@param app_id string
+function Cache:forget(app_id)
+  self.epoch = self.epoch + 1
+  self:drop(app_id)
+end
+
+---@private
+function Cache:make_room()
+  local capacity = self.options.capacity or DEFAULT_CAPACITY
+  if self.size < capacity then return end
+  for app_id in pairs(self.shelves) do
+    self:drop(app_id)
+    if self.size <= capacity * 3 // 4 then return end
+  end
+end
+
+---For each look-up: the table and key of its entry, noted on the shelf so that `drop` finds it.
+---@type table<string, fun(cache: table, shelf: fn.CacheShelf, ...: string): table, string>
+local PLACES = {
+  app = function(cache, _, id) return cache.apps, id end,
+  app_by_name = function(cache, shelf, name)
+    if shelf.app_name and shelf.app_name ~= name then cache.apps_by_name[shelf.app_name] = nil end
+    shelf.app_name = name
+    return cache.apps_by_name, name
+  end,
+  fn = function(cache, shelf, id)
+    shelf.fn_ids[id] = true
+    return cache.fns, id
+  end,
+  fn_by_name = function(_, shelf, _, name) return shelf.fns_by_name, name end,
+  trigger_by_source = function(_, shelf, _, trigger_type, source)
+    shelf.triggers[trigger_type] = shelf.triggers[trigger_type] or {}
+    return shelf.triggers[trigger_type], source
+  end,
+  triggers_of = function(_, shelf) return shelf, "all_triggers" end,
+}
+
+---@private
+---@param lookup string
+---@param value table
+---@param first string the look-up's first argument
+---@param ... string
+function Cache:keep(lookup, value, first, ...)
+  local app_id = lookup == "triggers_of" and first or value.app_id or value.id
+  -- MySQL may match an ID in another letter case; under that spelling, no write would clear the entry.
+  if lookup ~= "app_by_name" and first ~= (lookup == "fn" and value.id or app_id) then return end
+  self:make_room()
+  local shelf = self.shelves[app_id] or { size = 0, fn_ids = {}, fns_by_name = {}, triggers = {} }
+  self.shelves[app_id] = shelf
+  local holder, key = PLACES[lookup](self, shelf, first, ...)
+  if not holder[key] then
+    shelf.size, self.size = shelf.size + 1, self.size + 1
+  end
+  local expires = now() + self.options.ttl
+  holder[key] = { value = value, expires = expires, usable_until = expires + self.options.grace }
+end
+
+---@private
+---@param key string
+---@param value table
+---@return table value or an equal one that is in use already
+function Cache:intern(key, value)
+  local known = self.known[key]
+  if record.same(known, value) then return known end
+  self.known[key] = value
+  return value
+end
+
+---@private
+---@param epoch integer when it was asked for
+---@param stale fn.CacheEntry?
+---@param lookup string
+---@param ... string
+---@return table?, fn.Error?
+function Cache:fetch(epoch, stale, lookup, ...)
+  local value, err = self.source[lookup](self.source, ...)
+  if not value then
+    if stale and err.status < 500 then
+      stale.expires, stale.usable_until = 0, 0
+    end
+    return nil, err
+  end
+  value = self:intern(value.id and lookup:match "^%l+" .. " " .. value.id or lookup .. " " .. ..., value)
+  if epoch == self.epoch then self:keep(lookup, value, ...) end
+  return value
+end
+
+---@private
+---@param entry fn.CacheEntry?
+---@param lookup string
+---@param ... string
+---@return any, fn.Error?
+function Cache:refresh(entry, lookup, ...)
+  local key = ("s"):rep(select("#", ...) + 2):pack(tostring(self.epoch), lookup, ...)
+  local patience = entry and now() < entry.usable_until and PATIENCE_MS or math.huge
+  local value, err = task.timeout(
+    patience,
+    TOO_SLOW,
+    self.flights.run,
+    self.flights,
+    key,
+    self.fetch,
+    self,
+    self.epoch,
+    entry,
+    lookup,
+    ...
+  )
+  if value or err.status < 500 or not entry or now() >= entry.usable_until then return value, err end
+  if entry.expires <= now() then
+    entry.expires = math.min(now() + math.max(self.options.ttl, PATIENCE_MS), entry.usable_until)
+    log.warn(
+      "using a cached record that could not be checked",
+      { lookup = lookup, error = err.detail or err.message }
+    )
+  end
+  return entry.value
+end
+
+---@private
+---@param entry fn.CacheEntry?
+---@param lookup string
+---@param ... string
+---@return any, fn.Error?
+function Cache:answer(entry, lookup, ...)
+  if entry and now() < entry.expires then return entry.value end
+  return self:refresh(entry, lookup, ...)
+end
+
+function Cache:app(id) return self:answer(self.apps[id], "app", id) end
+
+function Cache:app_by_name(name) return self:answer(self.apps_by_name[name], "app_by_name", name) end
+
+function Cache:fn(id) return self:answer(self.fns[id], "fn", id) end
+
+function Cache:fn_by_name(app_id, name)
+  local shelf = self.shelves[app_id]
+  return self:answer(shelf and shelf.fns_by_name[name], "fn_by_name", app_id, name)
+end
+
+function Cache:trigger_by_source(app_id, trigger_type, source)
+  local shelf = self.shelves[app_id]
+  local by_source = shelf and shelf.triggers[trigger_type] or NONE
+  return self:answer(by_source[source], "trigger_by_source", app_id, trigger_type, source)
+end
+
+---@param app_id string
+---@return fn.Trigger[]?, fn.Error?
+function Cache:triggers_of(app_id)
+  local shelf = self.shelves[app_id]
+  return self:answer(shelf and shelf.all_triggers, "triggers_of", app_id)
+end
+
+---Ends the look-ups that are under way.
+function Cache:close()
+  self.flights.group:cancel()
+  self.flights.group:join()
+end
+
+return M

@@ -1,0 +1,229 @@
+-- Internal. Apps, fns and triggers in Fn's tables, behind a cache for the call path.
+local caches = require "fn.store.cache"
+local changes = require "fn.store.changes"
+local databases = require "fn.store.database"
+local errors = require "fn.errors"
+local ids = require "fn.id"
+local log = require "fn.log"
+local models = require "fn.model"
+local queries = require "fn.store.queries"
+local schema = require "fn.store.schema"
+local task = require "fn.task"
+local task_uv = require "fn.task.uv"
+local urls = require "fn.store.url"
+local uv = require "luv"
+
+local RETRY_PAUSE_MS = 1000
+local FNS_PER_PAGE = 200
+local MAX_CONFIG_IN_BODIES = 4 -- a merged config may be this many times the largest request
+local FOLDER_MODE = tonumber("750", 8)
+local TOO_LONG = errors.new(400, "config, annotations or syslog_url is too long for the database")
+
+---@class fn.StoreListeners
+---@field before_change? fun(change: fn.Change): true?, fn.Error? may wait and may veto; no lock is held
+---@field after_change? fun(change: fn.Change) after the commit, and before the reply
+
+---Where the catalog's methods answer from the cache, `get` and `list` always ask the database.
+---@class fn.Store: fn.Catalog
+---@field private database fn.Database
+---@field private cache fn.Cache
+---@field private listeners fn.StoreListeners
+---@field private max_config_size number
+local Store = {}
+Store.__index = Store
+
+function Store:app(id) return self.cache:app(id) end
+
+function Store:app_by_name(name) return self.cache:app_by_name(name) end
+
+function Store:fn(id) return self.cache:fn(id) end
+
+function Store:fn_by_name(app_id, name) return self.cache:fn_by_name(app_id, name) end
+
+function Store:trigger_by_source(app_id, trigger_type, source)
+  return self.cache:trigger_by_source(app_id, trigger_type, source)
+end
+
+---All of an app's triggers, from the cache: the same list for as long as none changes.
+---@param app_id string
+---@return fn.Trigger[]?, fn.Error?
+function Store:triggers_of(app_id) return self.cache:triggers_of(app_id) end
+
+---@param kind fn.Kind
+---@param filter fn.Filter
+---@return table?, fn.Error?
+function Store:get(kind, filter) return self.database:read(queries.find, kind, filter) end
+
+---@param kind fn.Kind
+---@param filter fn.Filter
+---@param limit integer
+---@param after? fn.Position
+---@return table[]?, fn.Error?
+function Store:list(kind, filter, limit, after)
+  return self.database:read(queries.list, kind, filter, limit, after)
+end
+
+---Visits every fn that has an app, a page at a time. `visit` may wait and may use the store.
+---@param visit fun(app: fn.App, fn: fn.Fn)
+---@return true?, fn.Error?
+function Store:each_fn(visit)
+  local last_id = ""
+  repeat
+    local page, err = self.database:read(queries.fns_after, last_id, FNS_PER_PAGE)
+    if not page then return nil, err end
+    for _, fn in ipairs(page) do
+      local app, failure = self:app(fn.app_id)
+      if not app and failure ~= errors.app_not_found then return nil, failure end
+      if app then visit(app, fn) end
+      last_id = fn.id
+    end
+  until #page < FNS_PER_PAGE
+  return true
+end
+
+---@private
+---@param plan fn.Plan
+---@return table?, fn.Error?
+function Store:commit(plan)
+  local change ---@type fn.Change?
+  local committed, err = self.database:write(function(session)
+    local refusal
+    change, refusal = plan(session)
+    if change then changes.make(session, change) end
+    return change, refusal
+  end)
+  if not change then return nil, err end
+  local subject = change.new or change.old --[[@as table]]
+  self.cache:forget(subject.app_id or subject.id) -- also after a failure: only the commit's reply may be lost
+  if not committed then
+    local code = (err --[[@as fn.SqlError]]).sql_code
+    return nil,
+      code == "duplicate" and models[change.kind].duplicate or code == "too_long" and TOO_LONG or err
+  end
+  if self.listeners.after_change then self.listeners.after_change(change) end
+  return subject
+end
+
+---The listener is asked about a trial run of the plan, outside the transaction, since it may take long or
+---call this store. From then on the write cannot be cancelled, so that no commit goes unannounced.
+---@private
+---@param plan fn.Plan
+---@return table?, fn.Error?
+function Store:change(plan)
+  if self.listeners.before_change then
+    local proposed, err = self.database:read(plan)
+    if not proposed then return nil, err end
+    local _, veto = self.listeners.before_change(proposed)
+    if veto then return nil, veto end
+  end
+  task.check()
+  return task.shield(self.commit, self, plan)
+end
+
+---@param kind fn.Kind
+---@param input fn.Input
+---@return table? record, fn.Error?
+function Store:create(kind, input)
+  local draft, err = models[kind].create(input)
+  if not draft then return nil, err end
+  draft.id = ids.new()
+  return self:change(changes.create(kind, draft))
+end
+
+---@param kind fn.Kind
+---@param id string
+---@param input fn.Input a patch
+---@return table? record, fn.Error?
+function Store:update(kind, id, input)
+  if input.id and input.id ~= "" and input.id ~= id then return nil, models[kind].id_mismatch end
+  return self:change(changes.update(kind, id, input, self.max_config_size))
+end
+
+---@param kind fn.Kind
+---@param id string
+---@return table? record as it was, fn.Error?
+function Store:delete(kind, id) return self:change(changes.delete(kind, id)) end
+
+---@return true?, fn.Error?
+function Store:ping()
+  return self.database:read(
+    function(session) return session:query "SELECT 1 FROM schema_migrations" and true end
+  )
+end
+
+function Store:close()
+  self.cache:close()
+  self.database:close()
+end
+
+---@param database fn.Database
+---@return table source for the cache
+local function source_of(database)
+  local function find(kind, filter) return database:read(queries.find, kind, filter) end
+  return {
+    app = function(_, id) return find("app", { id = id }) end,
+    app_by_name = function(_, name) return find("app", { name = name }) end,
+    fn = function(_, id) return find("fn", { id = id }) end,
+    fn_by_name = function(_, app_id, name) return find("fn", { app_id = app_id, name = name }) end,
+    trigger_by_source = function(_, app_id, trigger_type, source)
+      return find("trigger", { app_id = app_id, type = trigger_type, source = source })
+    end,
+    triggers_of = function(_, app_id) return database:read(queries.list, "trigger", { app_id = app_id }) end,
+  }
+end
+
+---@param file string
+---@return string? why_not
+local function create_folders_of(file)
+  for slash in file:gmatch "[^/]()/" do
+    local folder = file:sub(1, slash - 1)
+    local made, why, code = task_uv.call(uv.fs_mkdir, folder, FOLDER_MODE)
+    if not made and code ~= "EEXIST" then return why end
+  end
+  return nil
+end
+
+---@param database fn.Database
+---@param tries integer
+---@return string? why_not
+local function prepare(database, tries)
+  for try = 1, math.huge do
+    local _, err = schema.prepare(database)
+    if not err then break end
+    local why, code = assert(err.detail):gsub("^database: ", ""), (err --[[@as fn.SqlError]]).sql_code
+    if try >= tries or code ~= "lost" and code ~= "locked" then return why end
+    log.warn("cannot reach the database yet", { error = why, try = try, tries = tries })
+    task.sleep(RETRY_PAUSE_MS)
+  end
+  return nil
+end
+
+local M = {}
+
+---Connects, and creates or upgrades the tables. Waits.
+---@param settings fn.Settings
+---@param listeners? fn.StoreListeners read at each write, so they may be set later
+---@return fn.Store?, fn.Error?
+function M.open(settings, listeners)
+  local options = settings.database
+  local target, why = urls.parse(options.url)
+  if not target then return nil, errors.new(500, "invalid database.url (FN_DB_URL)", { detail = why }) end
+
+  local database, opened = databases.new(target, options), false
+  local _ <close> = task.defer(function()
+    if not opened then database:close() end
+  end)
+  why = target.options.path and create_folders_of(target.options.path)
+    or prepare(database, options.connect_tries)
+  if why then return nil, errors.new(500, "cannot open the " .. target.name, { detail = why }) end
+  opened = true
+
+  return setmetatable({
+    database = database,
+    cache = caches.new(source_of(database), { ttl = options.cache_ttl, grace = options.cache_grace }),
+    listeners = listeners or {},
+    max_config_size = settings.limits.api_body_size * MAX_CONFIG_IN_BODIES,
+  }, Store)
+end
+
+return M

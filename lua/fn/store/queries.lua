@@ -1,0 +1,165 @@
+-- Internal. The statements on apps, fns and triggers. A user's text is only ever a parameter.
+local models = require "fn.model"
+local record = require "fn.model.record"
+local rows = require "fn.store.rows"
+
+local M = {}
+
+---Columns and the values that they must equal.
+---@alias fn.Filter table<string, string>
+
+---A place in the order of names. Without `id`, it lies after every record of that name.
+---@class fn.Position
+---@field name string
+---@field id? string
+
+---@param column string
+---@param value string
+---@return boolean
+local function could_match(column, value)
+  -- MySQL would take "ID " for "ID".
+  if column:find "id$" then return #value <= record.MAX_NAME_BYTES and not value:find "[^!-~]" end
+  return record.is_storable(value)
+end
+
+---@param kind fn.Kind
+---@param filter fn.Filter
+---@return string? condition nil if no row can match
+---@return string[] parameters
+local function where(kind, filter)
+  local conditions, parameters = { "1 = 1" }, {}
+  for _, column in ipairs(rows.COLUMNS[kind]) do
+    local value = filter[column]
+    if value then
+      if not could_match(column, value) then return nil, parameters end
+      conditions[#conditions + 1], parameters[#parameters + 1] = column .. " = ?", value
+    end
+  end
+  return table.concat(conditions, " AND "), parameters
+end
+
+---@param session fn.Session
+---@param kind fn.Kind
+---@param clauses string
+---@param parameters string[]
+---@return table[]?, fn.Error?
+local function select_records(session, kind, clauses, parameters)
+  local sql = ("SELECT %s FROM %s WHERE %s"):format(
+    table.concat(rows.COLUMNS[kind], ", "),
+    rows.TABLES[kind],
+    clauses
+  )
+  local records = {}
+  for i, row in ipairs(session:query(sql, parameters)) do
+    local found, err = rows.read(kind, row)
+    if not found then return nil, err end
+    records[i] = found
+  end
+  return records
+end
+
+---Records in the order of name, then ID.
+---@param session fn.Session
+---@param kind fn.Kind
+---@param filter fn.Filter
+---@param limit? integer
+---@param after? fn.Position
+---@return table[]?, fn.Error?
+function M.list(session, kind, filter, limit, after)
+  local clauses, parameters = where(kind, filter)
+  if not clauses then return {} end
+  if after and after.id then
+    clauses = clauses .. " AND name >= ? AND (name > ? OR id > ?)"
+    table.move({ after.name, after.name, after.id }, 1, 3, #parameters + 1, parameters)
+  elseif after then
+    clauses, parameters[#parameters + 1] = clauses .. " AND name > ?", after.name
+  end
+  clauses = clauses .. " ORDER BY name, id" .. (limit and (" LIMIT %d"):format(limit) or "")
+  return select_records(session, kind, clauses, parameters)
+end
+
+---The fns that follow `id`, in the order of IDs.
+---@param session fn.Session
+---@param id string
+---@param limit integer
+---@return fn.Fn[]?, fn.Error?
+function M.fns_after(session, id, limit)
+  return select_records(session, "fn", ("id > ? ORDER BY id LIMIT %d"):format(limit), { id })
+end
+
+---The oldest record that matches, since Fn may have left several; or else the kind's 404.
+---@param session fn.Session
+---@param kind fn.Kind
+---@param filter fn.Filter
+---@param lock? boolean hold it until the transaction ends
+---@return table?, fn.Error?
+function M.find(session, kind, filter, lock)
+  local clauses, parameters = where(kind, filter)
+  if not clauses then return nil, models[kind].not_found end
+  local found, err =
+    select_records(session, kind, clauses .. (lock and session.dialect.for_update or ""), parameters)
+  if not found then return nil, err end
+  if not found[1] then return nil, models[kind].not_found end
+  table.sort(found, function(a, b) return a.id < b.id end)
+  return found[1]
+end
+
+---Whether a record other than `id` matches.
+---@param session fn.Session
+---@param kind fn.Kind
+---@param filter fn.Filter
+---@param id string
+---@return boolean
+function M.taken(session, kind, filter, id)
+  local clauses, parameters = where(kind, filter)
+  if not clauses then return false end
+  parameters[#parameters + 1] = id
+  local sql = ("SELECT 1 FROM %s WHERE %s AND id <> ? LIMIT 1"):format(rows.TABLES[kind], clauses)
+  return session:query(sql, parameters)[1] ~= nil
+end
+
+---@param session fn.Session
+---@param app_id string
+function M.lock_app(session, app_id)
+  session:query("SELECT 1 FROM apps WHERE id = ?" .. session.dialect.for_update, { app_id })
+end
+
+---@param session fn.Session
+---@param kind fn.Kind
+---@param new table
+function M.insert(session, kind, new)
+  local columns = rows.COLUMNS[kind]
+  local sql = "INSERT INTO %s (%s) VALUES (%s)"
+  session:query(
+    sql:format(rows.TABLES[kind], table.concat(columns, ", "), ("?"):rep(#columns, ", ")),
+    rows.write(kind, new)
+  )
+end
+
+---@param session fn.Session
+---@param kind fn.Kind
+---@param new table
+function M.update(session, kind, new)
+  local cells = rows.write(kind, new)
+  table.insert(cells, table.remove(cells, 1)) -- the ID goes last
+  local sql = "UPDATE %s SET %s = ? WHERE id = ?"
+  session:query(sql:format(rows.TABLES[kind], table.concat(rows.COLUMNS[kind], " = ?, ", 2)), cells)
+end
+
+local DELETES = {
+  app = { "apps WHERE id", "fns WHERE app_id", "triggers WHERE app_id" },
+  fn = { "fns WHERE id", "triggers WHERE fn_id" },
+  trigger = { "triggers WHERE id" },
+}
+
+---Deletes a record and all that belongs to it.
+---@param session fn.Session
+---@param kind fn.Kind
+---@param id string
+function M.delete(session, kind, id)
+  for _, rows_of in ipairs(DELETES[kind]) do
+    session:query(("DELETE FROM %s = ?"):format(rows_of), { id })
+  end
+end
+
+return M

@@ -1,0 +1,175 @@
+-- Internal. Database URLs in Fn's forms. No message quotes the URL, since any part of a mistyped one may be
+-- its password.
+local M = {}
+
+---@class fn.DatabaseTarget
+---@field backend "sqlite"|"postgres"|"mysql"
+---@field options table<string, string> as csrc/sql/backend.h describes them
+---@field name string for messages
+
+---@param text string
+---@return string
+local function unescape(text)
+  return (text:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end))
+end
+
+---@param query string
+---@return table<string, string>
+local function parameters(query)
+  local found = {}
+  for pair in query:gmatch "[^&]+" do
+    local name, value = pair:gsub("%+", " "):match "^([^=]*)=?(.*)$"
+    found[unescape(name)] = unescape(value)
+  end
+  return found
+end
+
+---@param address string `host`, `host:port` or `[IPv6]:port`
+---@return string? host nil if the port is no number
+---@return string port
+local function split_address(address)
+  local host, port = address:match "^%[(.*)%]:?(.*)$"
+  if not host then
+    host, port = address:match "^([^:]*):?(.*)$"
+  end
+  return not port:find "%D" and host or nil, port
+end
+
+---@param rest string
+---@return fn.DatabaseTarget?, string?
+local function sqlite(rest)
+  local path = rest:match("^[^?]*"):gsub("^file:", "")
+  if path == "" or path == ":memory:" then
+    return nil, "it must name a file, as in sqlite3:///var/lib/fn.db"
+  end
+  return { backend = "sqlite", options = { path = path }, name = "SQLite file " .. path }
+end
+
+---@param words string
+---@return table<string, true>
+local function set_of(words)
+  local set = {}
+  for word in words:gmatch "%S+" do
+    set[word] = true
+  end
+  return set
+end
+
+local LIBPQ_KEYWORDS = set_of [[
+  application_name channel_binding connect_timeout dbname fallback_application_name gssencmode host hostaddr
+  keepalives keepalives_count keepalives_idle keepalives_interval krbsrvname load_balance_hosts options passfile
+  password port require_auth requirepeer service ssl_max_protocol_version ssl_min_protocol_version sslcert sslcrl
+  sslcrldir sslkey sslmode sslpassword sslrootcert sslsni target_session_attrs tcp_user_timeout user
+]]
+local GO_DRIVER_KEYWORDS = set_of "binary_parameters client_encoding disable_prepared_binary_result"
+
+---Fn's driver sends a parameter that it does not know, such as search_path, to the server as a setting.
+---@param options table<string, string>
+---@param query string
+local function add_postgres_parameters(options, query)
+  local settings = {}
+  for name, value in pairs(parameters(query)) do
+    if LIBPQ_KEYWORDS[name] then
+      options[name] = value
+    elseif not GO_DRIVER_KEYWORDS[name] then
+      settings[#settings + 1] = "-c " .. (name .. "=" .. value):gsub("[\\%s]", "\\%0")
+    end
+  end
+  settings[#settings + 1] = options.options
+  options.options = settings[1] and table.concat(settings, " ")
+end
+
+---@param rest string
+---@param getenv fun(name: string): string?
+---@return fn.DatabaseTarget?, string?
+local function postgres(rest, getenv)
+  local advice =
+    "expected postgres://user:password@host:port/database, with any /, ? or # in the password escaped"
+  local authority, database, query = rest:match "^([^/?#]*)/?([^?]*)%??(.*)$"
+  local account, addresses = authority:match "^(.*)@(.*)$"
+  if database:find "@" or not account and query:find "^[^=]*@" then return nil, advice end
+  local hosts, ports = {}, {}
+  for address in (addresses or authority):gmatch "[^,]+" do
+    local host, port = split_address(address)
+    if not host then return nil, advice end
+    hosts[#hosts + 1], ports[#ports + 1] = unescape(host), port
+  end
+  local user, password = (account or ""):match "^([^:]*):?(.*)$"
+  local options = { -- libpq fills those that are empty from the PG* variables
+    host = table.concat(hosts, ","),
+    port = table.concat(ports, ","),
+    user = unescape(user),
+    password = unescape(password),
+    dbname = unescape(database),
+    sslmode = getenv "PGSSLMODE" or "require",
+    client_encoding = "UTF8",
+    fallback_application_name = "fnserver",
+    keepalives_idle = "60",
+  }
+  add_postgres_parameters(options, query)
+  return { backend = "postgres", options = options, name = ("PostgreSQL database %q"):format(options.dbname) }
+end
+
+local MYSQL_TLS = {
+  ["true"] = "verify",
+  ["1"] = "verify",
+  ["skip-verify"] = "require",
+  preferred = "prefer",
+  ["false"] = false,
+  ["0"] = false,
+}
+
+---This is the Go driver's DSN, in which the password is not escaped.
+---@param rest string
+---@return fn.DatabaseTarget?, string?
+local function mysql(rest)
+  local advice = "expected mysql://user:password@tcp(host:port)/database, or unix(/path) in place of tcp(...)"
+  local front, database, query = rest:match "^(.*)/([^?]*)%??(.*)$"
+  if not front or database == "" or database:find "@" then return nil, advice end
+  local account, place = front:match "^(.*)@(.*)$"
+  local network, address = (place or front):match "^(%w*)%((.*)%)$"
+  network, address = network or place or front, address or ""
+  local given = parameters(query)
+  local options = { database = database, charset = (given.charset or ""):match "^[^,]+" }
+  options.user, options.password = (account or ""):match "^([^:]*):?(.*)$"
+  if not options.charset or options.charset:find "^utf8" then options.charset = "utf8mb4" end
+
+  local tls = MYSQL_TLS[(given.tls or "false"):lower()]
+  if tls == nil then return nil, "tls must be true, false, skip-verify or preferred" end
+  options.tls = tls or nil
+
+  local host, port = split_address(address)
+  if network == "unix" then
+    options.socket = address ~= "" and address or "/tmp/mysql.sock"
+  elseif host and (network == "" or network:find "^tcp[46]?$") then
+    options.host, options.port = host ~= "" and host or "127.0.0.1", port ~= "" and port or "3306"
+  else
+    return nil, advice
+  end
+  return { backend = "mysql", options = options, name = ("MySQL database %q"):format(database) }
+end
+
+local PARSERS = {
+  sqlite3 = sqlite,
+  sqlite = sqlite,
+  postgres = postgres,
+  postgresql = postgres,
+  pgx = postgres,
+  mysql = mysql,
+}
+
+---@param url string
+---@param getenv? fun(name: string): string?
+---@return fn.DatabaseTarget?, string? why_not
+function M.parse(url, getenv)
+  local scheme, rest = url:match "^%s*(%w+)://(.-)%s*$"
+  local parser = scheme and PARSERS[scheme:lower()]
+  if not parser then return nil, "it must start with sqlite3://, postgres:// or mysql://" end
+  local target, why = parser(rest, getenv or os.getenv)
+  for name, value in pairs(target and target.options or {}) do
+    if value:find("\0", 1, true) then return nil, ("its %s holds a NUL"):format(name) end
+  end
+  return target, why
+end
+
+return M

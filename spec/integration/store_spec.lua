@@ -1,0 +1,369 @@
+local databases = require "spec.support.databases"
+local errors = require "fn.errors"
+local files = require "spec.support.files"
+local socket = require "spec.support.socket"
+local support = require "spec.support.store"
+local task = require "fn.task"
+local urls = require "fn.store.url"
+local wait = require "spec.support.wait"
+
+local function waits(name, body)
+  it(name, function() wait.run(body) end)
+end
+
+local function populate(store, name)
+  local app = assert(store:create("app", { name = name }))
+  local fn = assert(store:create("fn", { name = "f", app_id = app.id, image = "i" }))
+  local trigger = { name = "t", app_id = app.id, fn_id = fn.id, type = "http", source = "/t" }
+  return app, fn, assert(store:create("trigger", trigger))
+end
+
+local function statuses(count, attempt)
+  local seen = {}
+  wait.together(count, function(i)
+    local _, err = attempt(i)
+    local status = err and err.status or 200
+    seen[status] = (seen[status] or 0) + 1
+  end)
+  return seen
+end
+
+for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
+  describe("the store on " .. backend, function()
+    local server, database, store, other
+
+    lazy_setup(function()
+      server = databases[backend]()
+      database = server:create()
+      local nodes = wait.together(2, function() return assert(support.open(database.url)) end)
+      store, other = nodes[1], nodes[2]
+    end)
+
+    waits("keeps any text as it is", function()
+      local text = "'; DROP TABLE apps; -- ? $1 \\ \0 é🚀" .. ("x"):rep(5000)
+      local annotations = { big = "9007199254740993", list = "[]", spelled = '{"b":1.50,"a":"\\u00e9"}' }
+      local app = assert(
+        store:create("app", { name = "Текст", config = { [text] = text }, annotations = annotations })
+      )
+      local read = assert(other:app_by_name "Текст")
+      assert.same(app, read)
+      assert.same({ [text] = text }, read.config)
+      assert.same(annotations, read.annotations_json)
+      assert.equal(9007199254740993, read.annotations.big)
+      assert.truthy(store:create("app", { name = "текст" }))
+    end)
+
+    waits("writes rows that Fn can read", function()
+      local app, fn = populate(store, "rows")
+      assert.equal("26", database.sql "SELECT version FROM schema_migrations WHERE NOT dirty")
+      local empty =
+        "SELECT count(*) FROM %s WHERE id = '%s' AND shape = '' AND config = '' AND annotations = ''"
+      assert.equal("1", database.sql(empty:format("apps", app.id) .. " AND syslog_url IS NULL"))
+      assert.equal("1", database.sql(empty:format("fns", fn.id)))
+    end)
+
+    waits("finds nothing under an ID or a name that no row can have", function()
+      local app = populate(store, "odd")
+      for _, odd in ipairs { "\0", app.id .. "\0", app.id .. " ", "thé", "\xff", ("a"):rep(300), "" } do
+        assert.same({ nil, errors.app_not_found }, { store:app(odd) })
+        assert.same({ nil, errors.app_not_found }, { store:app_by_name(odd) })
+        assert.same({ nil, errors.fn_not_found }, { store:update("fn", odd, {}) })
+        assert.same({ nil, errors.trigger_not_found }, { store:delete("trigger", odd) })
+        assert.same({}, store:list("fn", { app_id = odd }, 10))
+      end
+    end)
+
+    waits("applies a write to the next look-up, and leaves other records the same tables", function()
+      local app, fn, trigger = populate(store, "cached")
+      local cached_app, triggers = store:app(app.id), store:triggers_of(app.id)
+      assert.equal(store:fn(fn.id), store:fn_by_name(app.id, "f"))
+      assert(store:update("fn", fn.id, { memory = 256 }))
+      assert.equal(256, store:fn(fn.id).memory)
+      assert.equal(cached_app, store:app_by_name "cached")
+      assert.equal(triggers, store:triggers_of(app.id))
+      assert.same(trigger, store:trigger_by_source(app.id, "http", "/t"))
+      assert(store:delete("fn", fn.id))
+      assert.is_nil(store:trigger_by_source(app.id, "http", "/t"))
+      assert.same({}, store:triggers_of(app.id))
+    end)
+
+    waits("lets one of several nodes have a name or a source", function()
+      local app, fn = populate(store, "unique")
+      for kind, input in pairs {
+        app = function() return { name = "contested" } end,
+        fn = function() return { name = "g", app_id = app.id, image = "i" } end,
+        trigger = function(i)
+          return { name = "t" .. i, app_id = app.id, fn_id = fn.id, type = "http", source = "/s" }
+        end,
+      } do
+        local seen = statuses(
+          12,
+          function(i) return (i % 2 == 0 and store or other):create(kind, input(i)) end
+        )
+        assert.same({ [200] = 1, [409] = 11 }, seen, kind)
+      end
+    end)
+
+    waits("loses no key when nodes merge at once", function()
+      local app, fn = populate(store, "merged")
+      for kind, id in pairs { app = app.id, fn = fn.id } do
+        local expected = {}
+        local seen = statuses(20, function(i)
+          expected["k" .. i] = "v"
+          return (i % 2 == 0 and store or other):update(kind, id, { config = { ["k" .. i] = "v" } })
+        end)
+        assert.same({ [200] = 20 }, seen)
+        assert.same(expected, store:get(kind, { id = id }).config)
+      end
+    end)
+
+    waits("leaves no orphan when an app is deleted while it is being filled", function()
+      local app = populate(store, "doomed")
+      local seen = statuses(16, function(i)
+        if i == 6 then return other:delete("app", app.id) end
+        return (i % 2 == 0 and other or store):create("fn", { name = "f" .. i, app_id = app.id, image = "i" })
+      end)
+      assert.is_nil(seen[500])
+      assert.same({}, store:list("fn", { app_id = app.id }, 100))
+      assert.same({}, store:list("trigger", { app_id = app.id }, 100))
+    end)
+
+    waits("gives up on a lock, reads meanwhile, and rolls back a cancelled transaction", function()
+      local app, holding = populate(store, "locked"), false
+      local impatient = assert(support.open(database.url, { timeout = 2000 }))
+      local holder = wait.background(other.database.write, other.database, function(session)
+        session:query("UPDATE apps SET shape = 'GENERIC_ARM' WHERE id = ?", { app.id })
+        holding = true
+        task.sleep(math.huge)
+      end)
+      wait.eventually(function() return holding end)
+      assert.equal(500, select(2, impatient:update("app", app.id, { config = { a = "1" } })).status)
+      assert.same(app, store:get("app", { id = app.id }))
+      holder:cancel()
+      local updated = assert(store:update("app", app.id, { config = { b = "2" } }))
+      assert.same({ b = "2" }, updated.config)
+      assert.is_nil(updated.shape)
+    end)
+
+    waits("upgrades an older schema, and refuses one that it cannot trust", function()
+      local old = server:create()
+      assert(support.open(old.url)):close()
+      old.sql [[
+        ALTER TABLE apps DROP COLUMN shape; ALTER TABLE fns DROP COLUMN shape; DROP TABLE triggers;
+        CREATE TABLE calls (id int); UPDATE schema_migrations SET version = 22;
+        INSERT INTO apps (id, name, config, annotations) VALUES ('A1', 'old', '{"k":"v"}', 'null');
+      ]]
+      local upgraded = assert(support.open(old.url))
+      assert.same({ k = "v" }, upgraded:app("A1").config)
+      assert.equal("0001-01-01T00:00:00.000Z", upgraded:app("A1").created_at)
+      assert.equal(
+        "26\t1",
+        old.sql "SELECT version, (SELECT count(*) FROM apps WHERE shape = '') FROM schema_migrations"
+      )
+      assert.has_error(function() old.sql "SELECT * FROM calls" end)
+      populate(upgraded, "new")
+      for change, why in pairs {
+        ["version = 27, dirty = false"] = "knows only up to 26",
+        ["version = 21, dirty = false"] = "start Fn 0.3.753 on it once",
+        ["version = 26, dirty = true"] = "left unfinished",
+      } do
+        old.sql("UPDATE schema_migrations SET " .. change)
+        assert.matches(why, tostring(select(2, support.open(old.url))), 1, true)
+      end
+    end)
+
+    if backend == "mysql" then
+      waits("refuses a config that its column would cut off", function()
+        local _, err = store:create("app", { name = "long", config = { k = ("x"):rep(70000) } })
+        assert.equal(400, err.status)
+      end)
+    end
+
+    if backend ~= "sqlite" then
+      waits("says why it cannot connect, without the password", function()
+        local _, err = support.open((database.url:gsub("s3cr", "wr0ng")))
+        assert.matches("password", err.detail)
+        assert.not_matches("wr0ng", tostring(err))
+        local with_tls = database.url:gsub("%?.*", "") .. (backend == "mysql" and "?tls=skip-verify" or "")
+        assert.matches("[ST][SL][LS]", select(2, support.open(with_tls)).detail)
+      end)
+
+      waits("serves cached records while the database is down, and then reconnects", function()
+        local app = populate(store, "restart")
+        local node = assert(support.open(database.url, { cache_ttl = 0, cache_grace = 60000 }))
+        local cached = assert(node:app(app.id))
+        server:stop()
+        assert.equal(cached, node:app(app.id))
+        assert.equal(500, select(2, node:ping()).status)
+        local latecomer = wait.background(support.open, database.url, { connect_tries = 30 })
+        server:start()
+        assert.is_true(node:ping())
+        assert.truthy(store:update("app", app.id, { config = { after = "restart" } }))
+        wait.eventually(function() return node:app(app.id).config.after == "restart" end)
+        assert.truthy(latecomer:result())
+      end)
+    end
+  end)
+end
+
+describe("the store", function()
+  waits("creates the file's folder, and leaves one whole file behind", function()
+    local folder = files.scratch() .. "/a/b"
+    local store = assert(support.open("sqlite://" .. folder .. "/fn.db?_busy_timeout=1"))
+    local app = populate(store, "a")
+    wait.together(8, function() return store:get("app", { id = app.id }) end)
+    store:close()
+    assert.same({ folder .. "/fn.db" }, files.list(folder))
+  end)
+
+  waits("names a file that is no database, and leaves it alone", function()
+    local text = ("not a database\n"):rep(100)
+    local path = files.write(files.scratch() .. "/fn.db", text)
+    local _, err = support.open("sqlite3://" .. path)
+    assert.equal(("cannot open the SQLite file %s: file is not a database"):format(path), tostring(err))
+    assert.equal(text, files.read(path))
+  end)
+
+  waits("reads what Fn may have left, and reports a damaged row", function()
+    local database = databases.sqlite():create()
+    local store = assert(support.open(database.url))
+    database.sql [[
+      INSERT INTO apps VALUES ('A', 'a', '{"k":"\u003c"}' || char(10), '{}', '',
+        '2020-02-29T01:02:03.4567+02:00', '', NULL);
+      INSERT INTO triggers VALUES ('T2', 'x', 'A', 'GONE', '', '', 'http', '/same', ''),
+        ('T1', 'y', 'A', 'GONE', '', '', 'http', '/same', '');
+      INSERT INTO fns VALUES ('F', 'f', 'A', 'i', 128, 30, 30, '{broken', '', '', '', '');
+    ]]
+    assert.same({
+      id = "A",
+      name = "a",
+      config = { k = "<" },
+      annotations = {},
+      annotations_json = {},
+      syslog_url = "",
+      created_at = "2020-02-29T01:02:03.456+02:00",
+      updated_at = "1970-01-01T00:00:00.000Z",
+    }, store:app "A")
+    assert.equal("T1", store:trigger_by_source("A", "http", "/same").id)
+    assert.equal("z", store:update("trigger", "T2", { name = "z" }).name)
+    assert.matches(
+      "fns.config cannot be read for id F",
+      select(2, store:list("fn", { app_id = "A" }, 9)).detail
+    )
+  end)
+
+  waits("visits every fn that has an app", function()
+    local database = databases.sqlite():create()
+    local store = assert(support.open(database.url))
+    database.sql [[
+      INSERT INTO apps VALUES ('A', 'a', '', '', NULL, '', '', '');
+      INSERT INTO fns SELECT value, value, iif(value > 450, 'GONE', 'A'), 'i', 1, 1, 1, '', '', '', '', ''
+        FROM generate_series(1, 460);
+    ]]
+    local sum = 0
+    assert(store:each_fn(function(app, fn) sum = sum + (app.id == fn.app_id and tonumber(fn.id)) end))
+    assert.equal(450 * 451 // 2, sum)
+  end)
+
+  waits("asks before a change, with no lock held, and tells after it", function()
+    local store, told, veto = nil, {}, errors.new(403, "no")
+    store = assert(support.open(databases.sqlite():create().url, { connections = 1 }, {
+      before_change = function(change)
+        if change.action == "create" and change.new.name == "vetoed" then return nil, veto end
+        if change.action == "delete" then assert(store:create("app", { name = "archive" })) end
+        return true
+      end,
+      after_change = function(change)
+        told[#told + 1] = change.action .. " " .. change.kind
+        if change.kind == "app" then assert.same(change.new, (store:app((change.new or change.old).id))) end
+      end,
+    }))
+    assert.same({ nil, veto }, { store:create("app", { name = "vetoed" }) })
+    assert.is_nil(store:app_by_name "vetoed")
+    local app, fn = populate(store, "a")
+    assert.same(fn, store:update("fn", fn.id, {}))
+    assert(store:delete("app", app.id))
+    assert.same(
+      { "create app", "create fn", "create trigger", "update fn", "create app", "delete app" },
+      told
+    )
+  end)
+
+  waits("tells of every write that was made for a caller who left", function()
+    local told = 0
+    local store = assert(
+      support.open(databases.sqlite():create().url, nil, { after_change = function() told = told + 1 end })
+    )
+    local job = wait.background(store.create, store, "app", { name = "a" })
+    task.sleep(0)
+    job:cancel()
+    job.task:join()
+    assert.equal(1, told)
+    assert.truthy(store:app_by_name "a")
+  end)
+
+  waits("bounds what merging can make of a config", function()
+    local store = assert(support.open(databases.sqlite():create().url))
+    local app, value = populate(store, "a"), ("x"):rep(3 << 20)
+    assert(store:update("app", app.id, { config = { a = value } }))
+    assert.equal(413, select(2, store:update("app", app.id, { config = { b = value } })).status)
+  end)
+
+  waits("stops trying a server that is not there", function()
+    local _, err = support.open(("postgres://127.0.0.1:%d/fn"):format(socket.free_port()))
+    assert.matches('^cannot open the PostgreSQL database "fn": .*refused', tostring(err))
+  end)
+end)
+
+describe("a database URL", function()
+  local function options(url)
+    return assert(urls.parse(url, function() end)).options
+  end
+
+  it("is read as Fn's drivers read it", function()
+    local postgres = options "postgresql://u:p%40ss@[::1]:5433/db?search_path=a+b&sslrootcert=/ca"
+    assert.same(
+      { "u", "p@ss", "::1", "5433", "db", "require", "/ca", "-c search_path=a\\ b" },
+      {
+        postgres.user,
+        postgres.password,
+        postgres.host,
+        postgres.port,
+        postgres.dbname,
+        postgres.sslmode,
+        postgres.sslrootcert,
+        postgres.options,
+      }
+    )
+    assert.same(
+      {
+        user = "u",
+        password = "a@b/%41:",
+        socket = "/run/my.sock",
+        database = "db",
+        charset = "utf8mb4",
+        tls = "verify",
+      },
+      options "mysql://u:a@b/%41:@unix(/run/my.sock)/db?charset=utf8&tls=true&parseTime=true"
+    )
+    assert.same({ "127.0.0.1", "3306" }, { options("mysql://u@/db").host, options("mysql://u@/db").port })
+    assert.equal("./fn.db", options("sqlite3://./fn.db?x=1").path)
+  end)
+
+  it("is refused without being quoted", function()
+    for _, url in ipairs {
+      "redis://u:secret@h",
+      "secret",
+      "postgres://u:secret/x@h/db",
+      "postgres://u:1/secret@h/db",
+      "postgres://u:1?secret@h/db",
+      "mysql://u:secret@h:3306/db",
+      "mysql://u:a/secret@tcp(h)",
+      "sqlite3://",
+    } do
+      local target, why = urls.parse(url)
+      assert.is_nil(target, url)
+      assert.not_matches("secret", why)
+    end
+  end)
+end)
