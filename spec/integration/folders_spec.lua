@@ -24,7 +24,7 @@ describe("socket folders", function()
   local function open(sockets, label, privileged)
     sockets = sockets or {}
     sockets.path = sockets.path or parent
-    return folders.open({ sockets = sockets, containers = { privileged = privileged } }, label or "ours")
+    return folders.open({ sockets = sockets, containers = { keep_privileges = privileged } }, label or "ours")
   end
 
   local function create(...) return assert(assert(open(...)):create "container") end
@@ -124,8 +124,8 @@ describe("socket folders", function()
     local folder = create()
     local chain, spare = folder.path .. "/chain", folder.path .. "/spare"
     assert(uv.fs_mkdir(chain, RWX))
-    for i = 1, 3000 do
-      assert(uv.fs_mkdir(spare, RWX) and uv.fs_rename(chain, spare .. "/d") and uv.fs_rename(spare, chain))
+    for i = 1, 1100 do -- beyond PATH_MAX, and beyond the usual limit on descriptors
+      assert(uv.fs_mkdir(spare, RWX) and uv.fs_rename(chain, spare .. "/deep") and uv.fs_rename(spare, chain))
       files.write(("%s/%d"):format(folder.path, i), "")
     end
     assert(folder:remove())

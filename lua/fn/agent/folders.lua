@@ -147,7 +147,7 @@ function M.open(settings, label)
   local folders = setmetatable({
     template = ("%s/%sXXXXXX"):format(sockets.path, prefix),
     kind = sockets.tmpfs and "tmpfs" or "directory",
-    mode = settings.containers.privileged and PRIVATE_MODE or OPEN_MODE,
+    mode = settings.containers.keep_privileges and PRIVATE_MODE or OPEN_MODE,
     tmpfs_options = sockets.tmpfs_options,
   }, Folders)
   local trial, why = task.shield(make, folders, folders.kind)
