@@ -21,6 +21,7 @@ enum {
   HANDLER = 2,
   METERS_UPVALUE = 1,
   LIMITS_TYPE_UPVALUE = 2,
+  OWNERS_UPVALUE = 3, /* the address of limits -> their owner, with weak values */
 };
 
 typedef struct {
@@ -30,14 +31,14 @@ typedef struct {
 /* What the function that a thread is running has used. */
 typedef struct {
   lua_State *thread;
-  limits limits;
+  const limits *limits; /* pinned by the stack of the run */
   bool running;
   double began;    /* by the monotonic clock */
   double checked;  /* when the CPU clock was last considered, by the coarse clock */
   double cpu_mark; /* its last reading since the last wait, or 0 */
   double cpu_ms;
-  double memory;                /* allocated less freed */
-  char verdict[80];             /* empty while within the limits */
+  double memory;               /* allocated less freed */
+  char verdict[80];            /* empty while within the limits */
   char place[LUA_IDSIZE + 16]; /* where a block was refused, which Lua gives no traceback for */
 } meter;
 
@@ -55,12 +56,17 @@ static double read_clock(clockid_t clock) {
   return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
+/* Setting a hook walks the whole call stack, so it is done only for a change. */
+static void check_every(lua_State *L, int instructions) {
+  if (lua_gethookcount(L) != instructions) lua_sethook(L, on_event, EVENTS, instructions);
+}
+
 static void convict(meter *m, const char *resource, double limit, const char *unit) {
   if (!m->verdict[0])
     (void)snprintf(m->verdict, sizeof m->verdict, "over its %s budget of %.0f %s", resource, limit, unit);
 }
 
-static void convict_of_memory(meter *m) { convict(m, "memory", m->limits.memory / 1024, "KiB"); }
+static void convict_of_memory(meter *m) { convict(m, "memory", m->limits->memory / 1024, "KiB"); }
 
 static bool is_ours(const lua_Debug *frame) {
   return strncmp(frame->source, OUR_CHUNKS, sizeof OUR_CHUNKS - 1) == 0;
@@ -81,14 +87,14 @@ static void note_place(meter *m) {
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   meter *m = active;
   double growth = (double)size - (block ? (double)old_size : 0);
-  if (growth > m->limits.memory) {
+  if (growth > m->limits->memory) {
     if (!block) note_place(m); /* else it may be the stack that is moving */
     convict_of_memory(m);
-    lua_sethook(m->thread, on_event, EVENTS, 1);
+    check_every(m->thread, 1);
     return NULL;
   }
   m->memory += growth;
-  if (growth > 0 && m->memory > m->limits.memory) lua_sethook(m->thread, on_event, EVENTS, 1);
+  if (growth > 0 && m->memory > m->limits->memory) check_every(m->thread, 1);
   return plain_allocator(data, block, old_size, size);
 }
 
@@ -112,14 +118,14 @@ static void charge_time(meter *m) {
   if (m->cpu_mark > 0) m->cpu_ms += cpu - m->cpu_mark;
   m->checked = now;
   m->cpu_mark = cpu;
-  if (m->cpu_ms > m->limits.cpu_ms) convict(m, "CPU time", m->limits.cpu_ms, "ms");
-  if (now - m->began > m->limits.wall_ms) convict(m, "wall time", m->limits.wall_ms, "ms");
+  if (m->cpu_ms > m->limits->cpu_ms) convict(m, "CPU time", m->limits->cpu_ms, "ms");
+  if (now - m->began > m->limits->wall_ms) convict(m, "wall time", m->limits->wall_ms, "ms");
 }
 
 static void charge_memory(lua_State *L, meter *m) {
-  if (m->memory <= m->limits.memory || m->verdict[0]) return;
+  if (m->memory <= m->limits->memory || m->verdict[0]) return;
   lua_gc(L, LUA_GCCOLLECT); /* garbage does not count */
-  if (m->memory > m->limits.memory) convict_of_memory(m);
+  if (m->memory > m->limits->memory) convict_of_memory(m);
 }
 
 /* Pushes the thread's meter, or nil. */
@@ -162,12 +168,12 @@ static void on_event(lua_State *L, lua_Debug *event) {
   meter *m = active;
   charge_time(m);
   if (event->event != LUA_HOOKCOUNT) {
-    if (m->verdict[0]) lua_sethook(L, on_event, EVENTS, 1);
+    if (m->verdict[0]) check_every(L, 1);
     if (begins_wait(L, event)) begin_pause(L);
     return;
   }
   charge_memory(L, m);
-  lua_sethook(L, on_event, EVENTS, m->verdict[0] ? 1 : INSTRUCTIONS_PER_CHECK);
+  check_every(L, m->verdict[0] ? 1 : INSTRUCTIONS_PER_CHECK);
   if (m->verdict[0] && lua_getinfo(L, "Sl", event) && !is_ours(event)) {
     lua_pushfstring(L, "%s:%d: %s", event->short_src, event->currentline, m->verdict);
     lua_error(L);
@@ -182,7 +188,7 @@ static int add_traceback(lua_State *L) {
 static int report(lua_State *L, int status, lua_KContext context) {
   meter *m = (meter *)context; /* NOLINT(performance-no-int-to-ptr): Lua's way to pass a pointer */
   double elapsed = read_clock(CLOCK_MONOTONIC) - m->began;
-  if (elapsed > m->limits.wall_ms) convict(m, "wall time", m->limits.wall_ms, "ms");
+  if (elapsed > m->limits->wall_ms) convict(m, "wall time", m->limits->wall_ms, "ms");
   bool returned = status == LUA_OK || status == LUA_YIELD;
   lua_pushnumber(L, elapsed);
   if (m->verdict[0] && (returned || status == LUA_ERRMEM)) {
@@ -205,7 +211,7 @@ static meter *own_meter(lua_State *L) {
   meter *m = push_meter(L, lua_upvalueindex(METERS_UPVALUE));
   if (m) return m;
   lua_pop(L, 1);
-  m = lua_newuserdatauv(L, sizeof *m, 1);
+  m = lua_newuserdatauv(L, sizeof *m, 0);
   *m = (meter){.thread = L};
   lua_pushthread(L);
   lua_pushvalue(L, -2);
@@ -215,10 +221,8 @@ static meter *own_meter(lua_State *L) {
 
 static meter *start_meter(lua_State *L) {
   meter *m = own_meter(L);
-  lua_getiuservalue(L, LIMITS, 1);
-  lua_setiuservalue(L, -2, 1);
   lua_pop(L, 1);
-  m->limits = *(limits *)lua_touserdata(L, LIMITS);
+  m->limits = lua_touserdata(L, LIMITS);
   m->running = true;
   m->cpu_ms = m->memory = 0;
   m->verdict[0] = m->place[0] = '\0';
@@ -249,27 +253,25 @@ static int l_run_at_once(lua_State *L) { return run(L, false); }
 static int l_limits(lua_State *L) {
   limits given = {luaL_checknumber(L, 1), luaL_checknumber(L, 2), luaL_checknumber(L, 3)};
   lua_settop(L, 4);
-  *(limits *)lua_newuserdatauv(L, sizeof given, 1) = given;
+  limits *kept = lua_newuserdatauv(L, sizeof given, 0);
+  *kept = given;
   lua_pushvalue(L, lua_upvalueindex(LIMITS_TYPE_UPVALUE));
   lua_setmetatable(L, -2);
   lua_pushvalue(L, 4);
-  lua_setiuservalue(L, -2, 1);
+  lua_rawsetp(L, lua_upvalueindex(OWNERS_UPVALUE), kept);
   return 1;
 }
 
 static int l_owner(lua_State *L) {
   if (!active) return 0;
-  lua_pushthread(active->thread);
-  lua_xmove(active->thread, L, 1);
-  lua_rawget(L, lua_upvalueindex(METERS_UPVALUE));
-  lua_getiuservalue(L, -1, 1);
+  lua_rawgetp(L, lua_upvalueindex(OWNERS_UPVALUE), active->limits);
   return 1;
 }
 
-static void push_weak_table(lua_State *L) {
+static void push_weak_table(lua_State *L, const char *mode) {
   lua_newtable(L);
   lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "k");
+  lua_pushstring(L, mode);
   lua_setfield(L, -2, "__mode");
   lua_setmetatable(L, -2);
 }
@@ -284,10 +286,11 @@ int fn_open_budget(lua_State *L) {
   lua_pop(L, 2);
 
   luaL_newlibtable(L, functions);
-  push_weak_table(L);
+  push_weak_table(L, "k");
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &meters_key);
   luaL_newmetatable(L, "fn.limits");
-  luaL_setfuncs(L, functions, 2);
+  push_weak_table(L, "v");
+  luaL_setfuncs(L, functions, 3);
   return 1;
 }

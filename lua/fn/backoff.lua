@@ -26,7 +26,11 @@ local arguments = require "fn.script.arguments"
 local function number(name, value, default, lowest, highest)
   if value == nil then return default end
   if type(value) ~= "number" or not (value >= lowest and value <= (highest or math.huge)) then
-    arguments.refuse(name, highest and ("from %s to %s"):format(lowest, highest) or lowest .. " or more", value)
+    arguments.refuse(
+      name,
+      highest and ("from %s to %s"):format(lowest, highest) or lowest .. " or more",
+      value
+    )
   end
   return value
 end
@@ -68,7 +72,11 @@ end
 ---@return fn.Backoff
 function M.exponential(options)
   options = options or {}
-  arguments.options("backoff.exponential", options, { "first", "max", "factor", "jitter", "tries", "retriable" })
+  arguments.options(
+    "backoff.exponential",
+    options,
+    { "first", "max", "factor", "jitter", "tries", "retriable" }
+  )
   local first, max = pause("first", options.first or 200), pause("max", options.max or 10000)
   local factor, jitter = number("factor", options.factor, 2, 1), number("jitter", options.jitter, 0.5, 0, 1)
   return policy(options, function(attempt)

@@ -24,7 +24,9 @@ local M = {}
 ---@param data string
 ---@param encoding? fn.Encoding hex by default
 ---@return string
-function M.sha256(data, encoding) return encode(digest.hash("sha256", arguments.typed("data", data, "string")), encoding) end
+function M.sha256(data, encoding)
+  return encode(digest.hash("sha256", arguments.typed("data", data, "string")), encoding)
+end
 
 ---@param algorithm "sha1"|"sha256"|"sha384"|"sha512"
 ---@param key string

@@ -33,7 +33,7 @@ end
 ---@param ttl? fn.Time
 ---@return number total
 function M.incr(key, amount, ttl)
-  amount = amount == nil and 1 or arguments.typed("amount", amount, "number")
+  amount = arguments.typed("amount", amount or 1, "number")
   local entry = store:find(arguments.typed("key", key, "string"))
   if not entry then
     assert(store:set(key, amount, lifetime(ttl)))

@@ -1,4 +1,8 @@
 -- Prometheus metrics. Declaring a name again gives the same metric, so a reloaded script keeps its counts.
+local budget = require "fn.script.budget"
+local errors = require "fn.errors"
+local task = require "fn.task"
+
 local M = {}
 
 ---Beyond this, a metric's further label values share one series, labelled "other".
@@ -12,7 +16,7 @@ local DEFAULT_BUCKETS = { 1, 10, 50, 100, 250, 500, 1000, 10000, 60000, 120000 }
 ---@field help? string
 ---@field labels? string[]
 ---@field buckets? number[] a histogram's upper bounds, ascending
----@field collect? fun(metric: fn.Metric) sets the values just before each scrape
+---@field collect? fun(metric: fn.Metric) sets the values just before each scrape; cannot wait
 
 ---One combination of label values.
 ---@class fn.Series
@@ -72,11 +76,14 @@ end
 ---@return fn.Series
 function Metric:with(...)
   local names = self.options.labels or {}
-  if select("#", ...) ~= #names then error(("%s takes %d label values"):format(self.options.name, #names), 2) end
+  if select("#", ...) ~= #names then
+    error(("%s takes %d label values"):format(self.options.name, #names), 2)
+  end
   local labels = format_labels(names, { ... })
   if not self.series[labels] and self.count >= MAX_SERIES then labels = format_labels(names, {}) end
   if not self.series[labels] then
-    local series = { value = 0, labels = labels, counts = {}, buckets = self.options.buckets or DEFAULT_BUCKETS }
+    local series =
+      { value = 0, labels = labels, counts = {}, buckets = self.options.buckets or DEFAULT_BUCKETS }
     self.series[labels], self.count = setmetatable(series, Series), self.count + 1
   end
   return self.series[labels]
@@ -93,22 +100,53 @@ end
 
 local metrics, metric_count = {}, 0 ---@type table<string, fn.Metric>, integer
 
+---@param options fn.MetricOptions
+local function check_options(options)
+  if type(options) ~= "table" then error('a metric is declared with a table: { name = "..." }', 2) end
+  local name, seen, previous = options.name, { le = true }, -math.huge
+  if type(name) ~= "string" or not name:find "^[%a_:][%w_:]*$" then
+    error(("bad metric name %q"):format(name), 2)
+  end
+  for _, label in ipairs(options.labels or {}) do
+    if type(label) ~= "string" or not label:find "^%a[%w_]*$" or seen[label] then
+      error(("%s: bad label name %q"):format(name, label), 2)
+    end
+    seen[label] = true
+  end
+  for _, bound in ipairs(options.buckets or {}) do
+    if type(bound) ~= "number" or not (bound > previous and bound < math.huge) then
+      error(("%s: buckets must be finite numbers in ascending order"):format(name), 2)
+    end
+    previous = bound
+  end
+  if options.help ~= nil and type(options.help) ~= "string" then
+    error(name .. ": help must be a string", 2)
+  end
+end
+
 ---@param kind string
 ---@param options fn.MetricOptions
 ---@return fn.Metric
 local function declare(kind, options)
+  check_options(options)
   local name = options.name
-  if type(name) ~= "string" or not name:find "^[%a_:][%w_:]*$" then error(("bad metric name %q"):format(name), 2) end
-  for _, label in ipairs(options.labels or {}) do
-    if not label:find "^%a[%w_]*$" or label == "le" then error(("bad label name %q"):format(label), 2) end
-  end
   local known = metrics[name]
   if not known then
     if metric_count >= MAX_METRICS then error(("more than %d metrics"):format(MAX_METRICS), 2) end
     known = setmetatable({ kind = kind, options = options, series = {}, count = 0 }, Metric)
     metrics[name], metric_count = known, metric_count + 1
-  elseif known.kind ~= kind or table.concat(known.options.labels or {}, ",") ~= table.concat(options.labels or {}, ",") then
-    error(("%s is already a %s, or has other labels"):format(name, known.kind), 2)
+  elseif
+    known.kind ~= kind
+    or table.concat(known.options.labels or {}, ",") ~= table.concat(options.labels or {}, ",")
+  then
+    local labels = table.concat(known.options.labels or {}, ", ")
+    error(
+      ("%s is already a %s with the labels {%s}: choose another name"):format(name, known.kind, labels),
+      2
+    )
+  end
+  if table.concat(known.options.buckets or {}, ",") ~= table.concat(options.buckets or {}, ",") then
+    known.series, known.count = {}, 0 -- counts cannot be moved to other buckets
   end
   known.options = options
   return known
@@ -159,14 +197,26 @@ local function add_histogram(lines, name, series)
   add_sample(lines, name .. "_count", series.labels, total)
 end
 
+local collecting = budget.new { cpu_ms = 250, wall_ms = 5000, memory = 64 << 20 }
+
+---A `collect` that fails leaves the metric's last values.
+---@param metric fn.Metric
+local function collect(metric)
+  local _, fault = collecting:ask(metric.options.collect --[[@as function]], metric)
+  if fault then task.on_error(errors.internal(("collecting %s: %s"):format(metric.options.name, fault))) end
+end
+
 ---@return string text every metric, in Prometheus's text format
 function M.render()
   local lines = {}
   for _, name in ipairs(sorted_keys(metrics)) do
     local metric = metrics[name]
-    if metric.options.collect then pcall(metric.options.collect, metric) end
+    if metric.options.collect then collect(metric) end
     if metric.count > 0 then
-      lines[#lines + 1] = ("# HELP %s %s"):format(name, ((metric.options.help or name):gsub("[\\\n]", ESCAPES)))
+      lines[#lines + 1] = ("# HELP %s %s"):format(
+        name,
+        ((metric.options.help or name):gsub("[\\\n]", ESCAPES))
+      )
       lines[#lines + 1] = ("# TYPE %s %s"):format(name, metric.kind)
     end
     for _, labels in ipairs(sorted_keys(metric.series)) do

@@ -36,7 +36,9 @@ end
 ---@return integer
 function M.status(value, lowest)
   local status = type(value) == "number" and math.tointeger(value)
-  if not status or status < lowest or status > 599 then M.refuse("status", ("from %d to 599"):format(lowest), value) end
+  if not status or status < lowest or status > 599 then
+    M.refuse("status", ("from %d to 599"):format(lowest), value)
+  end
   return status --[[@as integer]]
 end
 
@@ -50,19 +52,14 @@ function M.options(name, options, valid)
   end
 end
 
----@param value any
----@return string
-function M.header_value(value)
-  return type(value) == "number" and tostring(value) or M.typed("a header's value", value, "string")
-end
-
 ---@param given? fn.HeaderTable
 ---@return fn.Headers
 function M.headers(given)
   local block = ""
-  for name, values in pairs(given == nil and {} or M.typed("headers", given, "table")) do
+  if given == nil then return block end
+  for name, values in pairs(M.typed("headers", given, "table")) do
     for _, value in ipairs(type(values) == "table" and values or { values }) do
-      block = headers.add(block, M.typed("a header's name", name, "string"), M.header_value(value))
+      block = headers.add(block, M.typed("a header's name", name, "string"), value)
     end
   end
   return block

@@ -15,18 +15,21 @@ local BEFORE_REPLYING =
 local BEFORE_PLACING = { request = true, names = "request" }
 
 ---@param view any
----@return fn.Call
-local function call_of(view)
+local function refuse_use(view)
   if type(view) ~= "table" then error("a call's methods are called with a colon: call:header(name)", 0) end
-  return view[CALL] or error("this call has ended: copy what you need from it while a hook runs", 0)
+  error("this call has ended: copy what you need from it while a hook runs", 0)
 end
+
+---@param view any
+---@return fn.Call
+local function call_of(view) return view and view[CALL] or refuse_use(view) end
 
 ---@param view table
 ---@param method string
 ---@param hooks table those in which the method makes sense
 ---@return fn.Call
 local function call_in(view, method, hooks)
-  local call = call_of(view)
+  local call = view and view[CALL] or refuse_use(view)
   if hooks[view[HOOK]] ~= true then error(("call:%s works only in %s"):format(method, hooks.names), 0) end
   return call
 end
@@ -127,7 +130,7 @@ local View = { __name = "call" }
 function View:__index(key)
   local method = methods[key]
   if method then return method end
-  local call, field = self[CALL] or call_of(self), fields[key] or refuse_unknown(key)
+  local call, field = self[CALL] or refuse_use(self), fields[key] or refuse_unknown(key)
   if field == true then return call[key] end
   return field(call, self)
 end

@@ -13,9 +13,7 @@ local M = {}
 local function call_step(scripts, step, wrapper)
   return function(inner, call)
     local inner_failure
-    local function run_inner()
-      inner_failure = inner_failure or select(2, inner(call))
-    end
+    local function run_inner() inner_failure = inner_failure or select(2, inner(call)) end
     local failure = scripts:run("wrap." .. step, wrapper, run_inner, calls.view(call), call) or inner_failure
     if failure then return nil, failure end
     return true

@@ -100,7 +100,10 @@ function M.new(config)
   store.shared:resize(config.settings.scripts.kv_size)
   local background = scripts.background()
   local current = scripts.new(config, timers.take_declared(), background)
-  return setmetatable({ config = config, current = current, background = background, lock = sync.semaphore(1) }, Host)
+  return setmetatable(
+    { config = config, current = current, background = background, lock = sync.semaphore(1) },
+    Host
+  )
 end
 
 return M

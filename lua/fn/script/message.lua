@@ -19,11 +19,7 @@ return function(access)
   local read, change = access.read, access.change
   local methods = {}
 
-  function methods:header(name)
-    local message = read(self)
-    if type(name) ~= "string" then arguments.refuse("a header's name", "a string", name) end
-    return headers.get(message.headers, name)
-  end
+  function methods:header(name) return headers.get(read(self).headers, name) end
 
   function methods:headers()
     local values = {}
@@ -37,20 +33,21 @@ return function(access)
 
   function methods:set_header(name, value)
     local message = change(self, "set_header")
-    if value ~= nil and type(value) ~= "string" then value = arguments.header_value(value) end
     message.headers = headers.set(message.headers, name, value)
   end
 
   function methods:add_header(name, value)
     local message = change(self, "add_header")
-    message.headers = headers.add(message.headers, name, arguments.header_value(value))
+    message.headers = headers.add(message.headers, name, value)
   end
 
   function methods:body()
     local message, limit = access.body(self)
     if message.streamed or not message.body then return nil, STREAMED end
     local size = body.size(message.body)
-    if size > limit then return nil, ("the body has %d bytes; scripts.body_size is %d"):format(size, limit) end
+    if size > limit then
+      return nil, ("the body has %d bytes; scripts.body_size is %d"):format(size, limit)
+    end
     local text, err = body.text(message.body, limit)
     if not text then return nil, tostring(err) end
     return text

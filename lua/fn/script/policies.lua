@@ -44,7 +44,9 @@ M.rules = {
   evict = { expected = "a list of distinct candidates", accepts = is_selection, takes_list = true },
   network = {
     expected = "a network's name or false",
-    accepts = function(answer) return answer == false or type(answer) == "string" and answer:find "^%g+$" ~= nil end,
+    accepts = function(answer)
+      return answer == false or type(answer) == "string" and answer:find "^%g+$" ~= nil
+    end,
     takes_list = true,
   },
   pull_retry = {

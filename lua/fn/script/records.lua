@@ -1,11 +1,12 @@
 -- Internal. Hooks get copies of apps, fns and triggers, so that a stray assignment cannot reach the store's cache.
+local json = require "fn.json"
+
 local M = {}
 
 ---@param value any
 ---@return any
 local function copy(value)
-  -- An empty table with a metatable may be a sentinel, such as JSON's null.
-  if type(value) ~= "table" or next(value) == nil and getmetatable(value) then return value end
+  if type(value) ~= "table" or value == json.null then return value end
   local result = {}
   for key, item in pairs(value) do
     result[key] = copy(item)

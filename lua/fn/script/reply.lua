@@ -5,11 +5,14 @@ local message = require "fn.script.message"
 local REPLY <const>, BODY_LIMIT <const> = 1, 2
 
 ---@param view any
----@return fn.Reply
-local function reply_of(view)
+local function refuse_use(view)
   if type(view) ~= "table" then error("a reply's methods are called with a colon: reply:header(name)", 0) end
-  return view[REPLY] or error("this reply has been sent: it can be used only while after_call runs", 0)
+  error("this reply has been sent: it can be used only while after_call runs", 0)
 end
+
+---@param view any
+---@return fn.Reply
+local function reply_of(view) return view and view[REPLY] or refuse_use(view) end
 
 local methods = message {
   read = reply_of,

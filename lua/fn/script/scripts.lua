@@ -4,7 +4,6 @@ local budget = require "fn.script.budget"
 local calls = require "fn.script.call"
 local containers = require "fn.script.container"
 local errors = require "fn.errors"
-local log = require "fn.log"
 local policies = require "fn.script.policies"
 local records = require "fn.script.records"
 local replies = require "fn.script.reply"
@@ -27,10 +26,10 @@ local NONE = {}
 ---@class fn.Scripts
 ---@field catalog? fn.Catalog
 ---@field timers fn.Timers
----@field private hooks table<string, function[]>
----@field private policy table<string, function>
----@field private budget fn.Budget
----@field private background_budget fn.Budget
+---@field package hooks table<string, function[]>
+---@field package policy table<string, function>
+---@field package budget fn.Budget
+---@field package background_budget fn.Budget
 ---@field private background fn.Background
 ---@field private users integer calls and background work that `stop` has to wait for
 ---@field private unused fn.Condition
@@ -65,7 +64,9 @@ function Scripts:gate(hook, call, reply)
     local outcome = calls.leave(view)
     if failure then return nil, failure end
     if outcome then
-      if errors.is(outcome) then return nil, outcome --[[@as fn.Error]] end
+      if errors.is(outcome) then
+        return nil, outcome --[[@as fn.Error]]
+      end
       return outcome --[[@as fn.Reply]]
     end
   end
@@ -241,14 +242,17 @@ function Scripts:start(reason)
   return true
 end
 
----Ends the timers, and runs the `stop` hooks once the last call and background function have finished.
----@param reason "shutdown"|"reload"
-function Scripts:stop(reason)
-  self.timers:stop()
-  if self.users > 0 then log.debug("waiting for scripts to finish", { pending = self.users }) end
+---Waits until none of its calls, timers and background functions is running.
+function Scripts:settle()
   while self.users > 0 do
     self.unused:wait()
   end
+end
+
+---@param reason "shutdown"|"reload"
+function Scripts:stop(reason)
+  self.timers:stop()
+  self:settle()
   self:notify("stop", reason)
 end
 

@@ -1,9 +1,11 @@
 -- Internal. The table behind fn.kv: bounded in bytes, with expiry, dropping what was used longest ago.
+local json = require "fn.json"
 local task = require "fn.task"
 
 ---Roughly what Lua spends on an entry, and on a slot of a table, apart from their strings.
 local ENTRY_BYTES, SLOT_BYTES = 320, 48
 local MAX_DEPTH = 32
+local ARRAY_MARK = getmetatable(json.array())
 
 ---@class fn.StoreEntry
 ---@field key string
@@ -29,9 +31,11 @@ Store.__index = Store
 local function copy(value, depth, room)
   local kind = type(value)
   if kind == "string" then return value, #value end
-  if kind == "number" or kind == "boolean" or kind == "userdata" and not getmetatable(value) then return value, 0 end
+  if kind == "number" or kind == "boolean" or value == json.null then return value, 0 end
   if kind ~= "table" then error(("fn.kv cannot keep a %s"):format(kind), 0) end
-  if depth > MAX_DEPTH then error("fn.kv cannot keep a table that contains itself or is nested so deeply", 0) end
+  if depth > MAX_DEPTH then
+    error("fn.kv cannot keep a table that contains itself or is nested so deeply", 0)
+  end
   local result, bytes = {}, SLOT_BYTES
   for key, item in next, value do
     local key_copy, key_bytes = copy(key, depth + 1, room - bytes)
@@ -39,7 +43,7 @@ local function copy(value, depth, room)
     result[key_copy], bytes = item_copy, bytes + SLOT_BYTES + key_bytes + item_bytes
     if bytes > room then break end
   end
-  return result, bytes
+  return getmetatable(value) == ARRAY_MARK and json.array(result) or result, bytes
 end
 
 ---@param entry fn.StoreEntry
@@ -109,7 +113,8 @@ function Store:set(key, value, ttl_ms)
   self:delete(key)
   if bytes > self.capacity then return nil, "the value is larger than scripts.kv_size" end
   local ring = self.ring
-  local entry = { key = key, value = kept, bytes = bytes, expires = task.now() + ttl_ms, newer = ring, older = ring }
+  local entry =
+    { key = key, value = kept, bytes = bytes, expires = task.now() + ttl_ms, newer = ring, older = ring }
   self.entries[key], self.bytes = entry, self.bytes + bytes
   self:make_newest(entry)
   self:resize(self.capacity)

@@ -12,4 +12,4 @@
 ---@field limits fun(cpu_ms: number, wall_ms: number, memory: number, owner: any): fn.core.Limits
 ---@field run fun(limits: fn.core.Limits, body: function, ...): number, string?, any
 ---@field run_at_once fun(limits: fn.core.Limits, body: function, ...): number, string?, any `body` cannot wait
----@field owner fun(): any that of the limits under which the caller runs
+---@field owner fun(): any that of the limits under which the caller runs; they hold it weakly
