@@ -1,6 +1,8 @@
+local Server = require "spec.support.server"
 local databases = require "spec.support.databases"
 local json = require "fn.json"
 local support = require "spec.support.store"
+local wait = require "spec.support.wait"
 
 describe("the management API", function()
   local call, app, fn, trigger
@@ -225,5 +227,39 @@ describe("the management API", function()
     assert.equal(204, (call("DELETE", "/v2/apps/" .. app.id)))
     assert.equal(404, (call("GET", path .. "/é")))
     assert.equal(404, (call("GET", "/v2/fns/" .. fn.id)))
+  end)
+end)
+
+describe("an api node", function()
+  local options = { env = { FN_NODE_TYPE = "api" } }
+
+  it("answers bad IDs and bad JSON, and lives on", function()
+    local server <close> = Server.start(options)
+    for _, id in ipairs { "th%C3%A9", "a%00b", "%FF", ("a"):rep(300) } do
+      for _, kind in ipairs { "apps", "fns", "triggers" } do
+        assert.equal(404, server:request("GET", ("/v2/%s/%s"):format(kind, id)).status)
+      end
+    end
+    local reply = server:request("POST", "/v2/apps", { body = '{"name":7}' })
+    assert.same({ message = "Invalid JSON", detail = "name: expected a string" }, json.decode(reply.body))
+  end)
+
+  it("has every acknowledged write after it is killed", function()
+    local server, acknowledged = Server.start(options), {}
+    local writers = wait.background(wait.together, 4, function(writer)
+      return pcall(function()
+        for i = 1, math.huge do
+          local app = server:api("POST", "/v2/apps", { name = ("a%d-%d"):format(writer, i) })
+          acknowledged[#acknowledged + 1] = app
+        end
+      end)
+    end)
+    wait.eventually(function() return #acknowledged >= 20 end)
+    server:kill()
+    writers:result()
+    local restarted <close> = server:restart()
+    for _, app in ipairs(acknowledged) do
+      assert.same(app, restarted:api("GET", "/v2/apps/" .. app.id))
+    end
   end)
 end)

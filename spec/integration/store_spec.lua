@@ -173,6 +173,15 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
     end)
 
     if backend == "mysql" then
+      waits("cuts off a server that hangs, and recovers", function()
+        local node = assert(support.open(database.url, { timeout = 2000, connections = 1 }))
+        server.process:signal "sigstop"
+        local err = wait.eventually(function() return (select(2, node:ping())) end)
+        server.process:signal "sigcont"
+        assert.matches("no answer within 2000 ms", err.detail)
+        wait.eventually(function() return node:ping() end)
+      end)
+
       waits("refuses a config that its column would cut off", function()
         local _, err = store:create("app", { name = "long", config = { k = ("x"):rep(70000) } })
         assert.equal(400, err.status)
@@ -322,30 +331,24 @@ describe("a database URL", function()
 
   it("is read as Fn's drivers read it", function()
     local postgres = options "postgresql://u:p%40ss@[::1]:5433/db?search_path=a+b&sslrootcert=/ca"
-    assert.same(
-      { "u", "p@ss", "::1", "5433", "db", "require", "/ca", "-c search_path=a\\ b" },
-      {
-        postgres.user,
-        postgres.password,
-        postgres.host,
-        postgres.port,
-        postgres.dbname,
-        postgres.sslmode,
-        postgres.sslrootcert,
-        postgres.options,
-      }
-    )
-    assert.same(
-      {
-        user = "u",
-        password = "a@b/%41:",
-        socket = "/run/my.sock",
-        database = "db",
-        charset = "utf8mb4",
-        tls = "verify",
-      },
-      options "mysql://u:a@b/%41:@unix(/run/my.sock)/db?charset=utf8&tls=true&parseTime=true"
-    )
+    assert.same({ "u", "p@ss", "::1", "5433", "db", "require", "/ca", "-c search_path=a\\ b" }, {
+      postgres.user,
+      postgres.password,
+      postgres.host,
+      postgres.port,
+      postgres.dbname,
+      postgres.sslmode,
+      postgres.sslrootcert,
+      postgres.options,
+    })
+    assert.same({
+      user = "u",
+      password = "a@b/%41:",
+      socket = "/run/my.sock",
+      database = "db",
+      charset = "utf8mb4",
+      tls = "verify",
+    }, options "mysql://u:a@b/%41:@unix(/run/my.sock)/db?charset=utf8&tls=true&parseTime=true")
     assert.same({ "127.0.0.1", "3306" }, { options("mysql://u@/db").host, options("mysql://u@/db").port })
     assert.equal("./fn.db", options("sqlite3://./fn.db?x=1").path)
   end)

@@ -34,7 +34,9 @@ local function syslog_fault(url)
   if url:match("^[^?]*"):gsub("%%%x%x", ""):find("%", 1, true) then return "it holds an invalid % escape" end
   local scheme, rest = url:match "^(%a[%w+.-]*):(.*)$"
   local host = (rest and rest:match "^//([^/?#]*)" or ""):gsub("^.*@", "")
-  if host:find "[ \\^`{|}]" or host:find "^%[[^%]]*$" then return "its host is invalid" end
+  if host:find "[ \\^`{|}]" or host:find "^%[[^%]]*$" or host:gsub("%%25", ""):find "%%[0-7]" then
+    return "its host is invalid"
+  end
   if (host:gsub("^%[.*%]", ""):match "^.*:(.*)$" or ""):find "%D" then return "its port is not a number" end
   if scheme and SYSLOG_SCHEMES[scheme:lower()] then return nil end
   return "invalid scheme, only [tcp, udp, unix, unixgram, tcp+tls] are supported"
