@@ -23,7 +23,7 @@ end
 return {
   hooks = {
     call_end = function(call)
-      if not call.run_ms then return end
+      if call.run_ms == 0 then return end
       local mib_ms = call.fn.memory * call.run_ms
       billed:with(call.app.name):add(mib_ms)
       local usage = { call_id = call.id, app = call.app.name, status = call.status, mib_ms = mib_ms }

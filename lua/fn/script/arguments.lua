@@ -58,7 +58,8 @@ function M.headers(given)
   local block = ""
   if given == nil then return block end
   for name, values in pairs(M.typed("headers", given, "table")) do
-    for _, value in ipairs(type(values) == "table" and values or { values }) do
+    local list = type(values) == "table" and values or { values } ---@type any[]
+    for _, value in ipairs(list) do
       block = headers.add(block, M.typed("a header's name", name, "string"), value)
     end
   end

@@ -15,6 +15,7 @@ local BEFORE_REPLYING =
 local BEFORE_PLACING = { request = true, names = "request" }
 
 ---@param view any
+---@return any never
 local function refuse_use(view)
   if type(view) ~= "table" then error("a call's methods are called with a colon: call:header(name)", 0) end
   error("this call has ended: copy what you need from it while a hook runs", 0)

@@ -5,6 +5,7 @@ local message = require "fn.script.message"
 local REPLY <const>, BODY_LIMIT <const> = 1, 2
 
 ---@param view any
+---@return any never
 local function refuse_use(view)
   if type(view) ~= "table" then error("a reply's methods are called with a colon: reply:header(name)", 0) end
   error("this reply has been sent: it can be used only while after_call runs", 0)

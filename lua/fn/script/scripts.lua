@@ -1,5 +1,6 @@
 -- Internal. One loaded config's hooks and policies: fn.Scripts. Decides what a failure of each does.
 local arguments = require "fn.script.arguments"
+local bodies = require "fn.body"
 local budget = require "fn.script.budget"
 local calls = require "fn.script.call"
 local containers = require "fn.script.container"
@@ -99,8 +100,9 @@ function Scripts:before_call(call) return self:gate("before_call", call) end
 function Scripts:after_call(call, reply)
   local view <close> = replies.view(reply, self.settings.scripts.body_size)
   local _, err = self:gate("after_call", call, view)
-  if err then return nil, err end
-  return reply
+  if not err then return reply end
+  bodies.close(reply.body)
+  return nil, err
 end
 
 ---Takes a place among the pending work, which `run_later` gives back.

@@ -4,6 +4,7 @@ local id = require "fn.id"
 local M = {}
 
 local MIB = 1 << 20
+local POOL_COUNTS = "cpus min_warm starting creating idle busy waiting calls stalled_ms waited_ms running_ms"
 local EPOCH = "2000-01-01T00:00:00.000Z"
 
 ---@param given table?
@@ -68,9 +69,10 @@ function M.pool(given, settings)
     cpu_load = function() return 0 end,
   })
   local pool = { memory = fn.memory * MIB, max_containers = math.huge }
-  for name in ("cpus min_warm starting idle busy waiting calls stalled_ms waited_ms running_ms"):gmatch "%S+" do
+  for name in POOL_COUNTS:gmatch "%S+" do
     pool[name] = given[name] or 0
   end
+  pool.room = node.free_memory // math.max(pool.memory, 1)
   pool.containers = pool.starting + pool.idle + pool.busy
   return over({ app = app, fn = fn, node = node }, over(given, pool))
 end

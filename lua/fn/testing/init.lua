@@ -92,6 +92,13 @@ local function new_call(scripts, options)
     body = options.body or "",
     client_ip = options.client_ip or "127.0.0.1",
     detached = false,
+    placed = false,
+    cold = false,
+    queue_ms = 0,
+    pull_ms = 0,
+    start_ms = 0,
+    thaw_ms = 0,
+    run_ms = 0,
     responder = {},
     scripts = scripts,
     created_at = core.clock.unix_ms(),
@@ -117,7 +124,6 @@ local function run_function(call, options, result)
   local _, err = scripts:container_create(container, handle --[[@as fn.Handle]])
   if err then return nil, err end
   result.options, call.container_id, call.cold = create, container.id, true
-  call.queue_ms, call.start_ms = 0, 0
 
   local answer, refusal = scripts:before_call(call)
   if answer or refusal then return answer, refusal end

@@ -74,15 +74,15 @@ function Message:set_body(body) end
 ---@field created_at integer Unix milliseconds
 ---@field state table yours, to carry values from one hook to the next
 ---@field container_id? string from before_call on
----@field cold? boolean it is that container's first call
+---@field cold boolean it is that container's first call
 ---@field status? integer in call_end, like the fields below
 ---@field error? fn.Error
 ---@field duration_ms? number from arrival to outcome
----@field queue_ms? number
----@field pull_ms? number
----@field start_ms? number
----@field thaw_ms? number
----@field run_ms? number in the function
+---@field queue_ms number
+---@field pull_ms number
+---@field start_ms number
+---@field thaw_ms number
+---@field run_ms number in the function
 ---@field cpu_ms? number
 ---@field peak_memory? integer
 local Call = {}

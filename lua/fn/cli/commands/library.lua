@@ -12,7 +12,7 @@ function M.define(parser) parser:argument("folder", "It gets a subfolder fn, who
 ---@return boolean? written, string? why_not
 local function write(path, text)
   for slash in path:gmatch "()/" do
-    uv.fs_mkdir(path:sub(1, slash), tonumber("777", 8)) -- a failure shows when the file is opened
+    uv.fs_mkdir(path:sub(1, tonumber(slash)), tonumber("777", 8)) -- a failure shows when the file is opened
   end
   local file <close>, why_not = io.open(path, "wb")
   if not file then return nil, why_not end
