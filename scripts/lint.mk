@@ -9,7 +9,7 @@ TIDY_STAMPS := $(patsubst %.c,$(BUILD)/lint/%.tidy,$(filter %.c,$(LINT_C)))
 
 lint: ## Check all code with clang-format, clang-tidy, StyLua, luacheck and lua-language-server
 	@scripts/install-packages build lint
-	+@$(SUBMAKE) --keep-going --output-sync lint-stylua lint-types lint-luacheck lint-clang-format lint-clang-tidy
+	+@$(SUBMAKE) --keep-going --output-sync lint-stylua lint-types lint-luacheck lint-clang-format lint-clang-tidy docs-check
 	@echo "Lint found nothing."
 
 format: ## Format all C and Lua in place
