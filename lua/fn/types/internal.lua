@@ -24,6 +24,7 @@
 ---@class fn.Route
 ---@field method string
 ---@field path string such as "/v2/apps/:app_id"; a last "*name" takes the rest, from its slash on
+---@field scope? "public"|"read"|"manage"|"invoke" what a token must allow; by default read for GET, else manage
 ---@field handle fun(request: fn.Request, ...: string): fn.Reply?, fn.Error? gets the parameters in order
 
 ---The look-ups of the call path. A hit in the cache returns the same table as before and does not wait.
