@@ -1,8 +1,10 @@
 #include "http/connection.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "http/headers.h"
 #include "http/reply_head.h"
@@ -182,15 +184,22 @@ static void refuse(fn_connection *c, int status, fn_span text) {
 
 /* Reading */
 
+/* The host becomes part of URLs, where it must not be able to begin a path or a query. */
+static bool is_host(fn_span text) {
+  for (size_t i = 0; i < text.size; i++)
+    if (!isalnum((unsigned char)text.data[i]) && !strchr(".:-_~[]%!$&'()*+,;=", text.data[i])) return false;
+  return true;
+}
+
 static void dispatch(fn_connection *c) {
-  fn_span headers = fn_buffer_span(&c->request.headers), value = {0};
+  fn_span headers = fn_buffer_span(&c->request.headers), host = {0}, value = {0};
   bool http_1_1 = c->request.parser.http_minor > 0;
-  size_t hosts = fn_headers_find(headers, FN_SPAN("Host"), &value);
+  size_t hosts = fn_headers_find(headers, FN_SPAN("Host"), &host);
   bool expects = fn_headers_find(headers, FN_SPAN("Expect"), &value) > 0;
   if (c->refused) {
     refuse(c, 503, FN_SPAN("503 Service Unavailable: too many connections"));
-  } else if (hosts > 1 || (hosts == 0 && http_1_1)) {
-    refuse(c, 400, FN_SPAN("400 Bad Request: exactly one Host header is required"));
+  } else if (hosts > 1 || (hosts == 0 && http_1_1) || !is_host(host)) {
+    refuse(c, 400, FN_SPAN("400 Bad Request: exactly one valid Host header is required"));
   } else if (expects && !fn_name_is(value, FN_SPAN("100-continue"))) {
     refuse(c, 417, FN_SPAN("417 Expectation Failed"));
   } else {

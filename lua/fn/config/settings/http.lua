@@ -67,7 +67,7 @@ return {
     default = "16GiB",
     env = "FN_MAX_BODY_DISK",
     zero_is = "none",
-    doc = "Those files together; 503 beyond it.",
+    doc = "The files of all large bodies together; 503 beyond it.",
   },
   {
     key = "body_folder",
@@ -75,7 +75,7 @@ return {
     default = function(_, getenv) return getenv "TMPDIR" or "/var/tmp" end,
     env = "FN_BODY_PATH",
     shown_default = "`$TMPDIR`, else `/var/tmp`",
-    doc = "Where those files go. They have no names, so a crash leaves none.",
+    doc = "Where large bodies are kept. The files have no names, so a crash leaves none.",
   },
   {
     key = "timeouts.request",
