@@ -10,11 +10,12 @@ int fn_demux_next(fn_demux *demux, const char **at, const char *end, fn_demux_pi
   while (demux->left == 0) {
     while (demux->header_size < FN_DEMUX_HEADER) {
       if (*at == end) return 0;
-      demux->header[demux->header_size++] = (uint8_t)**at;
+      demux->header[demux->header_size++] = (uint8_t) * *at;
       ++*at;
     }
     if (header[0] > STREAM_LAST || header[1] || header[2] || header[3]) return -EPROTO;
-    demux->left = (uint32_t)header[4] << 24 | (uint32_t)header[5] << 16 | (uint32_t)header[6] << 8 | header[7];
+    demux->left =
+        (uint32_t)header[4] << 24 | (uint32_t)header[5] << 16 | (uint32_t)header[6] << 8 | header[7];
     demux->header_size = 0;
   }
   size_t size = (size_t)(end - *at);

@@ -23,6 +23,6 @@ typedef struct {
   size_t size;
 } fn_demux_piece;
 
-/* Consumes input from *at, which may be cut anywhere. Returns 1 with a piece that is not empty, 0 once *at has
- * reached `end`, or -EPROTO, then and ever after, for a header that is none. */
+/* Consumes input from *at, which may be cut anywhere. Returns 1 with a piece that is not empty, 0 once *at
+ * has reached `end`, or -EPROTO, then and ever after, for a header that is none. */
 int fn_demux_next(fn_demux *demux, const char **at, const char *end, fn_demux_piece *piece);

@@ -150,12 +150,12 @@ static int set_route(CURL *easy, const fn_curl_request *request) {
   curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
   if (request->ca) curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* trust that authority alone */
-  bool failed = set_text(easy, CURLOPT_URL, request->url) ||
-                set_text(easy, CURLOPT_CUSTOMREQUEST, request->method) ||
-                set_text(easy, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket) ||
-                set_text(easy, CURLOPT_PROXY, request->direct ? "" : NULL) ||
-                set_text(easy, CURLOPT_CAINFO, request->ca) || set_text(easy, CURLOPT_SSLCERT, request->cert) ||
-                set_text(easy, CURLOPT_SSLKEY, request->key);
+  bool failed =
+      set_text(easy, CURLOPT_URL, request->url) || set_text(easy, CURLOPT_CUSTOMREQUEST, request->method) ||
+      set_text(easy, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket) ||
+      set_text(easy, CURLOPT_PROXY, request->direct ? "" : NULL) ||
+      set_text(easy, CURLOPT_CAINFO, request->ca) || set_text(easy, CURLOPT_SSLCERT, request->cert) ||
+      set_text(easy, CURLOPT_SSLKEY, request->key);
   return failed ? -EINVAL : 0;
 }
 

@@ -1,8 +1,8 @@
 -- An HTTP client for hooks. A request waits without blocking the server. Redirects are not followed.
-local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local task = require "fn.task"
+local transfer = require "fn.transfer"
 local units = require "fn.config.units"
 
 local M = {}
@@ -69,7 +69,9 @@ local function format_headers(options)
     defaults[name:lower()] = nil
     for _, value in ipairs(type(values) == "table" and values or { values }) do
       local text = tostring(value)
-      if text:find "[\r\n\0]" then return nil, ("header %s holds a line break or a zero byte"):format(name) end
+      if text:find "[\r\n\0]" then
+        return nil, ("header %s holds a line break or a zero byte"):format(name)
+      end
       lines[#lines + 1] = text:find "%S" and ("%s: %s"):format(name, text) or name .. ";"
     end
   end
@@ -98,15 +100,6 @@ local function is_loopback(url)
   return host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
 end
 
----@param wake function
----@param request fn.CurlRequest
----@return fn.Transfer?
-local function start(wake, request)
-  local transfer, why = core.curl.request(request, wake)
-  if not transfer then wake(nil, why) end
-  return transfer
-end
-
 ---Sends a request. Any status is a reply; a message means that none came. A wrong option raises.
 ---@param options fn.HttpOptions
 ---@return fn.HttpReply? reply, string? message
@@ -128,7 +121,7 @@ function M.request(options)
   local headers, bad_header = format_headers(options)
   if not headers then return nil, bad_header end
 
-  local status, body, head = task.timeout(timeout, TIMED_OUT, task.await, start, {
+  local status, body, head = task.timeout(timeout, TIMED_OUT, transfer.perform, {
     method = method,
     url = url,
     headers = headers,
@@ -138,7 +131,7 @@ function M.request(options)
     max_size = max_size,
   })
   if not status then return nil, tostring(body) end
-  return setmetatable({ status = status, headers = parse_headers(head), body = body }, Reply)
+  return (setmetatable({ status = status, headers = parse_headers(head), body = body }, Reply))
 end
 
 ---@param method string

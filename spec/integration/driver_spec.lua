@@ -6,7 +6,7 @@ local task = require "fn.task"
 local uv = require "luv"
 local wait = require "spec.support.wait"
 
-local in_task = support.in_task
+local case = support.in_task(it)
 local MIB = 1024 * 1024
 
 describe("the Docker driver", function()
@@ -23,7 +23,7 @@ describe("the Docker driver", function()
     return assert(handle:wait()), handle.task.output
   end
 
-  it("creates a confined container, and removes it", in_task(function()
+  case("creates a confined container, and removes it", function()
     assert(uv.fs_mkdir(sockets .. "/one", tonumber("777", 8)))
     local fields = require("fn.driver.docker").limits(rig.driver.settings)
     fields.memory, fields.cpus, fields.tmpfs_size, fields.tmpfs_inodes = 32 * MIB, 250, 2 * MIB, 40
@@ -35,11 +35,20 @@ describe("the Docker driver", function()
     local host = info.HostConfig
     assert.is_true(info.State.Running)
     assert.same({ "A=x=\n", "B=2" }, { table.unpack(info.Config.Env, 1, 2) })
-    assert.same({ "1000:1000", "/tmp", { "NONE" } }, { info.Config.User, info.Config.WorkingDir, info.Config.Healthcheck.Test })
+    assert.same(
+      { "1000:1000", "/tmp", { "NONE" } },
+      { info.Config.User, info.Config.WorkingDir, info.Config.Healthcheck.Test }
+    )
     assert.equal(rig.label, info.Config.Labels["fn-agent-classifier"])
     assert.matches("^" .. ("%x"):rep(32) .. "$", info.Config.Labels["fn-agent-instance"])
-    assert.same({ 32 * MIB, 32 * MIB, 25000, 100000, 50 }, { host.Memory, host.MemorySwap, host.CpuQuota, host.CpuPeriod, host.PidsLimit })
-    assert.same({ true, true, "none", "none" }, { host.Init, host.ReadonlyRootfs, host.LogConfig.Type, host.NetworkMode })
+    assert.same(
+      { 32 * MIB, 32 * MIB, 25000, 100000, 50 },
+      { host.Memory, host.MemorySwap, host.CpuQuota, host.CpuPeriod, host.PidsLimit }
+    )
+    assert.same(
+      { true, true, "none", "none" },
+      { host.Init, host.ReadonlyRootfs, host.LogConfig.Type, host.NetworkMode }
+    )
     assert.same({ "all", "no-new-privileges" }, { host.CapDrop[1]:lower(), host.SecurityOpt[1] })
     assert.same({ ["/tmp"] = "size=2m,nr_inodes=40" }, host.Tmpfs)
     assert.same({ uv.fs_realpath(sockets) .. "/one:/tmp/iofs", sockets .. ":/data" }, host.Binds)
@@ -50,50 +59,64 @@ describe("the Docker driver", function()
     assert.is_nil(docker.inspect(handle.task.id))
     assert.is_true(handle:close())
     assert.matches('fn_docker_exits{[^}]*"ctx_canceled"} 1', metrics.render())
-    assert.matches('fn_docker_api_latency_count{api_name="docker_start_container",api_status="ok"} 1', metrics.render())
-  end))
+    assert.matches(
+      'fn_docker_api_latency_count{api_name="docker_start_container",api_status="ok"} 1',
+      metrics.render()
+    )
+  end)
 
-  it("sends options that were changed, but keeps its labels", in_task(function()
+  case("sends options that were changed, but keeps its labels", function()
     local handle = rig:handle()
     handle:options().Labels, handle:options().User = { team = "a" }, "7:7"
     assert(handle:create())
     local created = docker.inspect(handle.task.id).Config
-    assert.same({ "7:7", "a", rig.label }, { created.User, created.Labels.team, created.Labels["fn-agent-classifier"] })
-  end))
+    assert.same(
+      { "7:7", "a", rig.label },
+      { created.User, created.Labels.team, created.Labels["fn-agent-classifier"] }
+    )
+  end)
 
-  it("delivers all output before it reports a failure, which is no error of its own", in_task(function()
-    local exit, output = exit_of { command = { "/function", "times=20000", "stdout=out", "stderr=err", "exit=3" } }
+  case("delivers all output before it reports a failure, which is no error of its own", function()
+    local exit, output =
+      exit_of { command = { "/function", "times=20000", "stdout=out", "stderr=err", "exit=3" } }
     assert.same({ status = "error", exit_code = 3, out_of_memory = false }, exit)
     assert.is_true(output.stdout == ("out\n"):rep(20000) and output.stderr == ("err\n"):rep(20000))
-  end))
+  end)
 
-  it("reports a container that ran out of memory", in_task(function()
+  case("reports a container that ran out of memory", function()
     local exit = exit_of { memory = 16 * MIB, command = { "/function", "allocate=64", "exit=0" } }
     assert.same({ status = "killed", exit_code = 137, out_of_memory = true }, exit)
-  end))
+  end)
 
-  it("gives a task its input", in_task(function()
+  case("gives a task its input", function()
     local folder = files.scratch()
     local source = "#include <unistd.h>\nint main(void) { char b[4096]; ssize_t n;"
       .. " while ((n = read(0, b, sizeof b)) > 0) if (write(1, b, n) != n) return 1; return 0; }"
-    require("spec.support.process").output({ "cc", "-static", "-xc", "-o", folder .. "/cat", "-" }, { input = source })
+    require("spec.support.process").output(
+      { "cc", "-static", "-xc", "-o", folder .. "/cat", "-" },
+      { input = source }
+    )
     assert(uv.fs_chmod(folder .. "/cat", tonumber("755", 8)))
     local input = ("0123456789\0"):rep(100000)
-    local exit, output = exit_of { volumes = { { host = folder .. "/cat", container = "/cat" } }, command = { "/cat" }, input = input }
+    local exit, output = exit_of {
+      volumes = { { host = folder .. "/cat", container = "/cat" } },
+      command = { "/cat" },
+      input = input,
+    }
     assert.equal("success", exit.status)
     assert.is_true(output.stdout == input)
-  end))
+  end)
 
-  it("tells a timeout and a cancellation from an exit", in_task(function()
+  case("tells a timeout and a cancellation from an exit", function()
     local handle = rig:run()
     assert.same({ status = "timeout" }, handle:wait(20))
     local waiting = wait.background(handle.wait, handle)
     task.sleep(1)
     assert(handle:close())
     assert.same({ status = "cancelled" }, waiting:result())
-  end))
+  end)
 
-  it("passes on why the engine refuses a function's container", in_task(function()
+  case("passes on why the engine refuses a function's container", function()
     local _, too_small = rig:handle({ memory = MIB }):create()
     assert.same({ 502, true }, { too_small.status, too_small.user })
     assert.matches("^Failed to create container: .*memory", too_small.message)
@@ -104,23 +127,31 @@ describe("the Docker driver", function()
     local _, no_command = rig:handle({ image = image, command = {} }):create()
     assert.equal(502, no_command.status)
     assert.matches("no command", no_command.message:lower())
-  end))
+  end)
 
-  it("is too busy if the image went before the create", in_task(function()
+  case("is too busy if the image went before the create", function()
     local _, err = rig:handle({ image = docker.unique_name() }):create()
     assert.same({ 503, "Timed out - server too busy" }, { err.status, err.message })
-  end))
+  end)
 
-  it("says when the engine cannot reach a task's syslog collector", in_task(function()
+  case("says when the engine cannot reach a task's syslog collector", function()
     local url = "tcp://127.0.0.1:" .. require("spec.support.socket").free_port()
     local handle = rig:handle { syslog = { url = url, tag = "app_id=a" } }
     assert(handle:create())
     local _, err = handle:run()
     assert.same({ 500, "Syslog Unavailable" }, { err.status, err.message })
-  end))
+  end)
+
+  case("samples the containers that were used when its metrics are scraped", function()
+    local handle = rig:run { memory = 200 * MIB }
+    handle:usage()
+    local function limits() return tonumber(metrics.render():match "fn_docker_stats_mem_limit_sum (%d+)") end
+    assert.equal(0, wait.eventually(limits, "a sample") % (200 * MIB))
+    assert(handle:close())
+  end)
 
   for _, freezer in ipairs { "v1", "v2", "engine" } do
-    it("freezes, thaws, measures and removes through " .. freezer, in_task(function()
+    case("freezes, thaws, measures and removes through " .. freezer, function()
       local own <close> = assert(support.open { docker = { freezer = freezer } })
       local samples = 0
       local handle = own:run {
@@ -129,7 +160,9 @@ describe("the Docker driver", function()
         stats = function() samples = samples + 1 end,
       }
       local pid = docker.inspect(handle.task.id).State.Pid
-      local child = wait.eventually(function() return files.read(("/proc/%d/task/%d/children"):format(pid, pid)):match "%d+" end)
+      local child = wait.eventually(
+        function() return files.read(("/proc/%d/task/%d/children"):format(pid, pid)):match "%d+" end
+      )
       local function runtime() return files.read(("/proc/%s/schedstat"):format(child)):match "%d+" end
       wait.eventually(function()
         local cpu_ms, peak = handle:usage()
@@ -137,7 +170,11 @@ describe("the Docker driver", function()
       end, "usage")
 
       assert(handle:freeze())
-      local group <close> = require("fn.driver.cgroup").open(pid, docker.inspect(handle.task.id).Id, freezer == "v2" and "v2" or "v1")
+      local group <close> = require("fn.driver.cgroup").open(
+        pid,
+        docker.inspect(handle.task.id).Id,
+        freezer == "v2" and "v2" or "v1"
+      )
       local direct = freezer ~= "engine" and group ~= nil and group.can_freeze
       assert.equal(not direct, docker.inspect(handle.task.id).State.Paused)
       local frozen_at = runtime()
@@ -149,18 +186,18 @@ describe("the Docker driver", function()
       assert(handle:freeze())
       assert(handle:close())
       assert.same({}, docker.containers(own.label))
-    end))
+    end)
   end
 
-  it("fails to thaw a container that was removed meanwhile", in_task(function()
+  case("fails to thaw a container that was removed meanwhile", function()
     local handle = rig:run()
     assert(handle:freeze())
     docker.cli("rm", "--force", handle.task.id)
     assert.is_nil(handle:thaw())
     assert.equal("killed", handle:wait().status)
-  end))
+  end)
 
-  it("removes what an earlier run with its label left, frozen or not, and nothing else", in_task(function()
+  case("removes what an earlier run with its label left, frozen or not, and nothing else", function()
     local crashed <close> = assert(support.open())
     local frozen, created, foreign = crashed:run(), crashed:handle(), rig:handle()
     assert(frozen:freeze() and created:create() and foreign:create())
@@ -170,5 +207,5 @@ describe("the Docker driver", function()
     wait.eventually(function() return #docker.containers(crashed.label) == 1 end, "the sweep")
     assert.truthy(docker.inspect(fresh.task.id))
     assert.truthy(docker.inspect(foreign.task.id))
-  end))
+  end)
 end)

@@ -83,9 +83,11 @@ function Rig:close()
 end
 Rig.__close = Rig.close
 
--- Wraps a spec's body in a task.
-function M.in_task(body)
-  return function() wait.within(3 * wait.PATIENCE_MS, "the case", body) end
+-- Makes of busted's `it` one that runs each body in a task.
+function M.in_task(it)
+  return function(name, body)
+    it(name, function() wait.within(3 * wait.PATIENCE_MS, "the case", body) end)
+  end
 end
 
 return M

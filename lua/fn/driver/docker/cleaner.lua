@@ -14,7 +14,7 @@ local FIRST_BACKOFF_MS, LAST_BACKOFF_MS = 30000, 3600000
 ---@class fn.docker.TrackedImage
 ---@field id string
 ---@field size integer
----@field exempt boolean
+---@field exempt? boolean
 ---@field holds integer
 ---@field used number when last; 0 if never
 ---@field spared_until number
@@ -73,8 +73,13 @@ end
 
 ---@return table<string, integer> totals by the end of their gauge's name
 function Cleaner:totals()
-  local totals =
-    { busy_img_count = 0, busy_img_size = 0, idle_img_count = 0, idle_img_size = 0, max_img_size = self.limit }
+  local totals = {
+    busy_img_count = 0,
+    busy_img_size = 0,
+    idle_img_count = 0,
+    idle_img_size = 0,
+    max_img_size = self.limit,
+  }
   for _, image in pairs(self.images) do
     if not image.exempt then
       local count, size = "idle_img_count", "idle_img_size"
@@ -147,7 +152,9 @@ end
 function Cleaner:run()
   while true do
     -- Tags move, so look again before each removal: an image may have become exempt.
-    if not self.measured or self:choose() then task.timeout(REQUEST_MS, errors.timeout, self.measure, self) end
+    if not self.measured or self:choose() then
+      task.timeout(REQUEST_MS, errors.timeout, self.measure, self)
+    end
     local victim, ms = self:choose()
     if victim and self.listed then
       self:remove(victim)
@@ -167,13 +174,16 @@ function M.new(client, settings)
   local exempt = {}
   for _, name in ipairs { settings.prefork.image, table.unpack(settings.images.keep) } do
     local parsed, why = reference.parse(name)
-    if not parsed then return nil, ("images.keep: %s: %s"):format(name, why) end
+    if not parsed then return nil, ("images.keep or prefork.image: %s: %s"):format(name, why) end
     exempt[parsed.canonical] = true
   end
-  local cleaner = setmetatable(
-    { client = client, limit = settings.images.max_size, exempt = exempt, images = {}, changed = sync.condition() },
-    Cleaner
-  )
+  local cleaner = setmetatable({
+    client = client,
+    limit = settings.images.max_size,
+    exempt = exempt,
+    images = {},
+    changed = sync.condition(),
+  }, Cleaner)
   for name in pairs(cleaner:totals()) do
     metrics.gauge {
       name = "fn_image_cleaner_" .. name,

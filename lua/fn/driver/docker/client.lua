@@ -1,9 +1,9 @@
 -- Internal. Requests to the engine's API.
-local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local metrics = require "fn.metrics"
 local task = require "fn.task"
+local transfer = require "fn.transfer"
 local uv = require "luv"
 
 local MAX_REPLY_BYTES = 32 * 1024 * 1024
@@ -79,7 +79,10 @@ end
 local function format_query(query)
   local parts = {}
   for name, value in pairs(query or {}) do
-    local escaped = tostring(value):gsub("[^%w._~-]", function(byte) return ("%%%02X"):format(byte:byte()) end)
+    local escaped = tostring(value):gsub(
+      "[^%w._~-]",
+      function(byte) return ("%%%02X"):format(byte:byte()) end
+    )
     parts[#parts + 1] = name .. "=" .. escaped
   end
   table.sort(parts)
@@ -118,15 +121,6 @@ function Client:prepare(request)
   return prepared
 end
 
----@param wake function
----@param request fn.CurlRequest
----@return fn.Transfer?
-local function start(wake, request)
-  local transfer, why = core.curl.request(request, wake)
-  if not transfer then wake(nil, why) end
-  return transfer
-end
-
 ---Succeeds on a 2xx status, or a 304, by which the engine says that it was done already.
 ---@param request fn.docker.Request
 ---@return {body: string, head: string}?, fn.docker.Error?
@@ -138,12 +132,12 @@ function Client:call(request)
       latency:with("docker_" .. request.name, outcome):observe(task.now() - began)
     end,
   })
-  local status, body, head = task.await(start, self:prepare(request))
+  local status, body, head = transfer.perform(self:prepare(request))
   if status and (status // 100 == 2 or status == 304) then
     outcome = "ok"
     return { body = body, head = head }
   end
-  outcome = status or "error"
+  outcome = tostring(status or "error")
   local message = status and (decode(body) or {}).message
   return nil, M.failure(request.name, type(message) == "string" and message or body, status)
 end
@@ -166,10 +160,12 @@ function Client:follow(request, on_event)
   local rest = ""
   function request.on_data(bytes)
     local text, from = rest .. bytes, 1
-    for line_end in text:gmatch "()\n" do
+    while true do
+      local line_end = text:find("\n", from, true)
+      if not line_end then break end
       local event = decode(text:sub(from, line_end))
       if event then on_event(event) end
-      from = line_end --[[@as integer]] + 1
+      from = line_end + 1
     end
     rest = #text - from < MAX_EVENT_BYTES and text:sub(from) or ""
   end
@@ -184,9 +180,12 @@ end
 ---@return true?, fn.docker.Error?
 function Client:complete(request)
   local reason
-  local ok, err = self:follow(request, function(event)
-    reason = reason or type(event.errorDetail) == "table" and event.errorDetail.message or event.error
-  end)
+  local ok, err = self:follow(
+    request,
+    function(event)
+      reason = reason or type(event.errorDetail) == "table" and event.errorDetail.message or event.error
+    end
+  )
   if reason then return nil, M.failure(request.name, tostring(reason), 200) end
   return ok, err
 end
@@ -209,17 +208,20 @@ end
 ---@return fn.docker.Client?, string?
 function M.new(docker)
   local scheme, address = docker.host:match "^(%a+)://(.-)/?$"
-  local origin, route, why = "http://docker", { unix_socket = address }, nil
-  if scheme ~= "unix" then
-    local secure = docker.tls or scheme == "https"
-    if scheme == "tcp" and not address:find ":%d+$" then address = address .. (secure and ":2376" or ":2375") end
-    origin, route = (secure and "https://" or "http://") .. address, {}
-    if secure then
-      route, why = tls_route(docker.cert_path)
-    end
+  local client = setmetatable({ host = docker.host, origin = "http://docker", route = {} }, Client) --[[@as table]]
+  if scheme == "unix" then
+    client.route.unix_socket = address
+    return client
   end
-  if not route then return nil, why end
-  return setmetatable({ host = docker.host, origin = origin, route = route }, Client)
+  local secure = docker.tls or scheme == "https"
+  if scheme == "tcp" and not address:find ":%d+$" then
+    address = address .. (secure and ":2376" or ":2375")
+  end
+  client.origin = (secure and "https://" or "http://") .. address
+  if not secure then return client end
+  local why
+  client.route, why = tls_route(docker.cert_path)
+  return client.route and client, why
 end
 
 return M

@@ -36,8 +36,12 @@ Container.__index = Container
 ---@param name string or id
 ---@return true?, fn.docker.Error?
 local function force_remove(client, name)
-  local request =
-    { name = "remove_container", method = "DELETE", path = "/containers/" .. name, query = { force = 1, v = 1 } }
+  local request = {
+    name = "remove_container",
+    method = "DELETE",
+    path = "/containers/" .. name,
+    query = { force = 1, v = 1 },
+  }
   local ok, err
   for _ = 1, CONFLICT_TRIES do
     ok, err = client:call(request)
@@ -98,7 +102,8 @@ end
 
 ---@return table? state, fn.docker.Error?
 function Container:state()
-  local info, err = self.all.client:fetch(self:request("json", { name = "inspect_container", method = "GET" }))
+  local info, err =
+    self.all.client:fetch(self:request("json", { name = "inspect_container", method = "GET" }))
   return info and (info.State or {}), err
 end
 
@@ -141,8 +146,10 @@ end
 ---@return true?, fn.Error?
 function Containers:sweep()
   local filters = json.encode { label = { OWNER_LABEL .. "=" .. self.label } }
-  local request = { name = "list_containers", path = "/containers/json", query = { all = 1, filters = filters } }
-  local list, failure = task.timeout(SWEEP_REQUEST_MS, errors.timeout, self.client.fetch, self.client, request)
+  local request =
+    { name = "list_containers", path = "/containers/json", query = { all = 1, filters = filters } }
+  local list, failure =
+    task.timeout(SWEEP_REQUEST_MS, errors.timeout, self.client.fetch, self.client, request)
   local strays = {}
   for _, info in ipairs(list or {}) do
     local labels, name = info.Labels or {}, tostring((info.Names or {})[1]):gsub("^/", "")
@@ -156,7 +163,8 @@ function Containers:sweep()
   for _ = 1, math.min(SWEEP_WORKERS, #strays) do
     workers:spawn(function()
       while strays[1] do
-        local _, err = task.timeout(SWEEP_REQUEST_MS, errors.timeout, force_remove, self.client, table.remove(strays))
+        local _, err =
+          task.timeout(SWEEP_REQUEST_MS, errors.timeout, force_remove, self.client, table.remove(strays))
         failure = err or failure
       end
     end)

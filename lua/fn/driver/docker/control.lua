@@ -56,7 +56,8 @@ end
 
 ---Finds the cgroup of a container that has just started.
 function Control:open()
-  local mode, why = self.driver.settings.docker.freezer, "docker.freezer is engine"
+  local mode = self.driver.settings.docker.freezer
+  local why = "docker.freezer is engine" ---@type string?
   if not self.driver.traits.cgroups then return end
   if mode ~= "engine" then
     local state = self.container:state()
@@ -76,6 +77,7 @@ function Control:usage()
   if self.group and not self.sampler then
     local cpu_ms, peak_memory = self.group:usage()
     if cpu_ms then self:keep(cpu_ms, peak_memory) end
+    self.driver.survey:note(self.container)
   end
   return self.cpu_ms, self.peak_memory
 end
@@ -84,7 +86,7 @@ end
 function Control:freeze()
   if not self.driver.traits.cgroups then return true end
   self.frozen_at = task.now()
-  if self.frozen_by ~= "engine" and self.group and self.group.can_freeze then
+  if self.group and self.group.can_freeze then
     self.frozen_by = "cgroup"
     return self.group:freeze()
   end
@@ -93,7 +95,6 @@ function Control:freeze()
     "containers are frozen through the engine, which adds about 15 ms to the next call",
     self.group and "their cgroups cannot be written" or self.unmeasured_because
   )
-  if self.frozen_by then return true end
   self.frozen_by = "engine"
   return self.container:order "pause"
 end
@@ -119,9 +120,12 @@ function Control:close()
   if self.sampler then self.sampler:cancel() end
   local group = self.group
   if not group then return end
-  if self.frozen_by == "cgroup" then task.timeout(THAW_BEFORE_REMOVAL_MS, errors.timeout, group.thaw, group) end
+  if self.frozen_by == "cgroup" then
+    task.timeout(THAW_BEFORE_REMOVAL_MS, errors.timeout, group.thaw, group)
+  end
   self.group, self.frozen_by = nil, nil
   group:close()
+  self.driver.survey:forget(self.container)
 end
 
 local M = {}

@@ -35,7 +35,8 @@ end
 
 ---Pings the engine and agrees on an API version, afresh, since it may have been upgraded.
 ---@param client fn.docker.Client
----@return string? highest the engine's highest version, fn.Error?
+---@return string? highest the engine's highest version
+---@return fn.Error?
 function M.negotiate(client)
   local pong, err = client:call { name = "ping", path = "/_ping", unversioned = true }
   if not pong then return nil, err end
@@ -71,7 +72,9 @@ local function limit_warnings(info)
   end
   local warnings = {}
   for field, limit in pairs { MemoryLimit = "memory", CpuCfsQuota = "CPU", PidsLimit = "process" } do
-    if info[field] == false then warnings[#warnings + 1] = ("the engine cannot apply %s limits"):format(limit) end
+    if info[field] == false then
+      warnings[#warnings + 1] = ("the engine cannot apply %s limits"):format(limit)
+    end
   end
   table.sort(warnings)
   return warnings
@@ -89,7 +92,11 @@ local function describe_unreachable(client, err)
     advice = denied and "; this user may not open that socket: add it to the group docker"
       or "; start the engine, or set DOCKER_HOST"
   end
-  return ("cannot reach the container engine at %s (%s)%s"):format(client.host, err.reason or err.detail, advice)
+  return ("cannot reach the container engine at %s (%s)%s"):format(
+    client.host,
+    err.reason or err.detail,
+    advice
+  )
 end
 
 ---@param client fn.docker.Client
@@ -97,7 +104,9 @@ end
 ---@return fn.docker.Traits?, string? why_not
 function M.meet(client, minimum)
   local highest, err = M.negotiate(client)
-  if not highest then return nil, describe_unreachable(client, err --[[@as fn.Error]]) end
+  if not highest then
+    return nil, describe_unreachable(client, err --[[@as fn.Error]])
+  end
   if rank(highest) < rank(minimum) then
     return nil, ("the engine's API version is %s, and docker.min_api_version is %s"):format(highest, minimum)
   end

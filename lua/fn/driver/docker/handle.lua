@@ -66,7 +66,8 @@ end
 
 function Handle:options()
   if not self.create_options then
-    self.placement = self.placement or self.driver.networks:place(self.task, function() self:lose_network() end)
+    self.placement = self.placement
+      or self.driver.networks:place(self.task, function() self:lose_network() end)
     self.create_options = options.for_task(self.task, self.placement.mode, self.driver)
   end
   return self.create_options

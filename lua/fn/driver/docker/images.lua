@@ -11,7 +11,8 @@ local JUST_TAGGED_SECONDS = 600
 local MAX_REMEMBERED_PULLS = 1000
 
 ---The engine reports these as a 500, or after a 200, although no other try will do better.
-local LASTING_FAULTS = { "unauthorized", "denied", "no basic auth", "manifest unknown", "no matching manifest" }
+local LASTING_FAULTS =
+  { "unauthorized", "denied", "no basic auth", "manifest unknown", "no matching manifest" }
 
 local retries = metrics.counter {
   name = "fn_docker_api_retries",
@@ -91,7 +92,8 @@ function Images:pull_once(image, parsed, auth)
     registry_auth = auth,
   }
   if not ok then
-    local status = assert(err).engine_status
+    ---@cast err -nil
+    local status = err.engine_status
     return nil,
       pull_error(image, err.reason, status and status // 100 == 4 and status or 502, {
         engine_status = status,
@@ -117,10 +119,13 @@ function Images:pull_with_retries(image, parsed, auth)
   while true do
     local ok, err = self:pull_once(image, parsed, auth)
     if ok then return true end
-    local pause = self.retry(attempt, assert(err))
+    ---@cast err -nil
+    local pause = self.retry(attempt, err)
     if not pause then return nil, err end
     log.warn("a pull failed and will be tried again", { image = image, attempt = attempt, error = err })
-    retries:with("docker_pull_image", (err.engine_status or 200) == 200 and "error" or err.engine_status):add()
+    retries
+      :with("docker_pull_image", (err.engine_status or 200) == 200 and "error" or err.engine_status)
+      :add()
     task.sleep(pause)
     attempt = attempt + 1
   end
@@ -153,7 +158,8 @@ local function just_tagged(info)
   local time = tostring(info.Metadata and info.Metadata.LastTagTime)
   local sign, hours, minutes = time:match "([+-])(%d%d):(%d%d)$"
   local offset = sign and (sign == "+" and 60 or -60) * (tonumber(hours) * 60 + tonumber(minutes)) or 0
-  return time:find "^%d" ~= nil and time >= os.date("!%Y-%m-%dT%H:%M:%S", os.time() + offset - JUST_TAGGED_SECONDS)
+  return time:find "^%d" ~= nil
+    and time >= os.date("!%Y-%m-%dT%H:%M:%S", os.time() + offset - JUST_TAGGED_SECONDS)
 end
 
 ---Whether pulling would renew this image, and not replace someone's local build by an older one.
@@ -205,7 +211,7 @@ end
 
 local M = {}
 
----@param parts {client: fn.docker.Client, credentials: fn.docker.Credentials, cleaner: fn.docker.Cleaner?, retry: function}
+---@param parts {client: table, credentials: table, cleaner: table?, retry: function} see fn.docker.Images
 ---@return fn.docker.Images
 function M.new(parts)
   local images = parts --[[@as table]]

@@ -12,6 +12,7 @@ local metrics = require "fn.metrics"
 local mounts = require "fn.driver.docker.mounts"
 local networks = require "fn.driver.docker.networks"
 local prefork = require "fn.driver.docker.prefork"
+local stats = require "fn.driver.docker.stats"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 
@@ -27,6 +28,7 @@ local instance_id = metrics.gauge { name = "fn_docker_instance_id", help = "Chan
 ---@field containers fn.docker.Containers
 ---@field images fn.docker.Images
 ---@field networks fn.docker.Networks
+---@field survey fn.docker.Survey
 ---@field cleaner? fn.docker.Cleaner
 ---@field pool? fn.docker.Prefork
 ---@field tasks fn.Group its background work
@@ -54,13 +56,15 @@ end
 ---@package
 ---@return true?, string? why_not
 function Driver:connect()
-  local settings, why = self.settings, nil
-  self.client, why = client.new(settings.docker)
-  if not self.client then return nil, why end
-  self.traits, why = engine.meet(self.client, settings.docker.min_api_version)
-  if not self.traits then return nil, why end
-  self.mount_socket, why = mounts.socket_mounter(self.client, self.traits, settings.sockets)
-  return self.mount_socket and true, why
+  local settings = self.settings
+  local api, misconfigured = client.new(settings.docker)
+  if not api then return nil, misconfigured end
+  local traits, unfit = engine.meet(api, settings.docker.min_api_version)
+  if not traits then return nil, unfit end
+  local mount_socket, unmountable = mounts.socket_mounter(api, traits, settings.sockets)
+  if not mount_socket then return nil, unmountable end
+  self.client, self.traits, self.mount_socket = api, traits, mount_socket
+  return true
 end
 
 ---@package
@@ -74,7 +78,8 @@ function Driver:prepare_images(retry)
     self.cleaner, why = cleaner.new(self.client, settings)
     if not self.cleaner then return nil, why end
   end
-  self.images = images.new { client = self.client, credentials = known, cleaner = self.cleaner, retry = retry }
+  self.images =
+    images.new { client = self.client, credentials = known, cleaner = self.cleaner, retry = retry }
   if not settings.images.load_file then return true end
   return self.images:load(settings.images.load_file)
 end
@@ -95,6 +100,7 @@ function Driver:start(options)
   instance_id:with():set(tonumber(self.containers.instance:sub(1, 12), 16))
   self.pool = settings.prefork.size > 0 and prefork.new(settings, self.containers, self.images) or nil
   self.networks = networks.new(settings, options.choose_network, self.pool)
+  self.survey = stats.survey(self.client, self.tasks)
   self.tasks:spawn(self.containers.keep_clean, self.containers)
   self.tasks:spawn(engine.watch, self.client)
   if self.cleaner then self.tasks:spawn(self.cleaner.run, self.cleaner) end

@@ -55,7 +55,11 @@ function M.socket_mounter(client, traits, sockets)
     if traits.volume_subpaths then
       return function(host_config, folder, target)
         local options = { Subpath = relative(folder), NoCopy = true }
-        add(host_config, "Mounts", { Type = "volume", Source = name, Target = target, VolumeOptions = options })
+        add(
+          host_config,
+          "Mounts",
+          { Type = "volume", Source = name, Target = target, VolumeOptions = options }
+        )
       end
     end
     engine_root = tostring(volume.Mountpoint)

@@ -35,7 +35,9 @@ Prefork.__index = Prefork
 ---@param container fn.docker.Container
 ---@param verb "start"|"kill"
 ---@return true?, fn.Error?
-local function order(container, verb) return task.timeout(STEP_MS, errors.timeout, container.order, container, verb) end
+local function order(container, verb)
+  return task.timeout(STEP_MS, errors.timeout, container.order, container, verb)
+end
 
 ---@private
 function Prefork:await_turn()

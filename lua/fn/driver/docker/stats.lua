@@ -1,9 +1,12 @@
 -- Internal. The engine's statistics of a container.
+local errors = require "fn.errors"
 local metrics = require "fn.metrics"
+local task = require "fn.task"
 
 local M = {}
 
 local KIB, MIB = 1024, 1024 * 1024
+local MAX_SURVEYED, SURVEY_MS = 16, 10000
 
 ---@param buckets number[]
 ---@param last number
@@ -21,15 +24,26 @@ local BUCKETS = {
   net = doubled({ 0, 128 * KIB, 512 * KIB }, 128 * MIB),
   disk = doubled({ 0, 128 * KIB, 512 * KIB }, 128 * MIB),
 }
-local CPU_FIELDS = { cpu_total = "total_usage", cpu_user = "usage_in_usermode", cpu_kernel = "usage_in_kernelmode" }
+local CPU_FIELDS =
+  { cpu_total = "total_usage", cpu_user = "usage_in_usermode", cpu_kernel = "usage_in_kernelmode" }
 
-local histograms = {} ---@type table<string, fn.Metric>
-for name in ("mem_usage mem_limit cpu_total cpu_user cpu_kernel net_rx net_tx disk_read disk_write"):gmatch "%S+" do
-  histograms[name] = metrics.histogram {
+---@param name string
+---@param collect? function
+---@return fn.Metric
+local function declare(name, collect)
+  return metrics.histogram {
     name = "fn_docker_stats_" .. name,
     help = "Samples of containers: bytes, or for CPU the percentage of one core.",
     buckets = BUCKETS[name:match "^%a+"],
+    collect = collect,
   }
+end
+
+local histograms = {} ---@type table<string, fn.Metric>
+for name in
+  ("mem_usage mem_limit cpu_total cpu_user cpu_kernel net_rx net_tx disk_read disk_write"):gmatch "%S+"
+do
+  histograms[name] = declare(name)
 end
 
 ---@param figures table<string, number>
@@ -71,6 +85,50 @@ function M.record(figures)
   for name, value in pairs(figures) do
     histograms[name]:with():observe(value)
   end
+end
+
+---Feeds the histograms for containers that have no stream of statistics. Each scrape has those sampled that
+---were used since the last, so a server that nobody watches pays nothing.
+---@class fn.docker.Survey
+---@field private client fn.docker.Client
+---@field private tasks fn.Group
+---@field private used table<fn.docker.Container, true>
+---@field private pending integer
+local Survey = {}
+Survey.__index = Survey
+
+---@param container fn.docker.Container
+function Survey:note(container) self.used[container] = true end
+
+---@param container fn.docker.Container
+function Survey:forget(container) self.used[container] = nil end
+
+---@private
+---@param container fn.docker.Container
+function Survey:sample(container)
+  local _ <close> = task.defer(function() self.pending = self.pending - 1 end)
+  local request = container:request("stats", { name = "stats", method = "GET", query = { stream = 0 } })
+  local figures =
+    M.read(task.timeout(SURVEY_MS, errors.timeout, self.client.fetch, self.client, request) or {})
+  if figures then M.record(figures) end
+end
+
+---@package
+function Survey:take()
+  for container in pairs(self.used) do
+    if self.pending >= MAX_SURVEYED then return end
+    self.used[container], self.pending = nil, self.pending + 1
+    self.tasks:spawn(self.sample, self, container)
+  end
+end
+
+---@param client fn.docker.Client
+---@param tasks fn.Group
+---@return fn.docker.Survey
+function M.survey(client, tasks)
+  local survey = setmetatable({ client = client, tasks = tasks, used = {}, pending = 0 }, Survey)
+  declare("mem_usage", function() survey:take() end)
+  return survey
 end
 
 return M

@@ -1,0 +1,249 @@
+local base64 = require "fn.base64"
+local config = require "fn.config"
+local core = require "fn.core"
+local credentials = require "fn.driver.docker.credentials"
+local files = require "spec.support.files"
+local json = require "fn.json"
+local lifecycle = require "fn.driver.lifecycle"
+local options = require "fn.driver.docker.options"
+local reference = require "fn.driver.docker.reference"
+local stats = require "fn.driver.docker.stats"
+
+local DIGEST = "sha256:" .. ("ab"):rep(32)
+
+describe("an image reference", function()
+  for text, expected in pairs {
+    ["busybox"] = { "docker.io", "library/busybox", "latest" },
+    ["team/fn:0.0.1"] = { "docker.io", "team/fn", "0.0.1" },
+    ["index.docker.io/busybox"] = { "docker.io", "index.docker.io/library/busybox", "latest" },
+    ["localhost:5000"] = { "docker.io", "library/localhost", "5000" },
+    ["localhost/fn"] = { "localhost", "localhost/fn", "latest" },
+    ["Reg.example.com:5000/a/b__c/d--e.f"] = {
+      "reg.example.com:5000",
+      "Reg.example.com:5000/a/b__c/d--e.f",
+      "latest",
+    },
+    ["[::1]:5000/fn:V_1"] = { "[::1]:5000", "[::1]:5000/fn", "V_1" },
+    ["reg:5000/fn:tag@" .. DIGEST] = { "reg:5000", "reg:5000/fn", DIGEST },
+  } do
+    it("is read from " .. text, function()
+      local parsed = assert(reference.parse(text))
+      assert.same(expected, { parsed.registry, parsed.name, parsed.version })
+    end)
+  end
+
+  it(
+    "is the same for every spelling",
+    function()
+      assert.equal(
+        reference.parse("busybox").canonical,
+        reference.parse("docker.io/library/busybox:latest").canonical
+      )
+    end
+  )
+
+  it("is refused if it is malformed", function()
+    for _, text in ipairs {
+      "",
+      "Upper",
+      "a b",
+      "a//b",
+      "a/",
+      "/a",
+      "a/../b",
+      "../a",
+      "a?x=1",
+      "a#b",
+      "a%2fb",
+      "a:",
+      "a:-t",
+      "a@",
+      "a@sha256:12",
+      "a___b",
+      "é",
+      "a\0",
+      "a\n",
+      "-r.io/a",
+      ("a"):rep(256),
+      "a:" .. ("t"):rep(129),
+    } do
+      local parsed, why = reference.parse(text)
+      assert.is_nil(parsed, text)
+      assert.matches("^invalid reference format: ", why)
+    end
+  end)
+end)
+
+describe("registry credentials", function()
+  local function login(user) return { auth = base64.encode(user .. ":pass:word") } end
+  local function sent(known, image, token)
+    local header = credentials.header(known, reference.parse(image), token)
+    return header and json.decode(base64.decode(header))
+  end
+
+  it("go to the exact host and port alone", function()
+    local known = credentials.parse {
+      auths = { ["https://a.example.com/v2/"] = login "a", ["10.0.0.5:5000"] = login "b" },
+    }
+    local expected = { username = "a", password = "pass:word", serveraddress = "https://a.example.com/v2/" }
+    assert.same(expected, sent(known, "a.example.com/fn"))
+    assert.equal("b", sent(known, "10.0.0.5:5000/fn").username)
+    for _, image in ipairs {
+      "example.com/fn",
+      "b.a.example.com/fn",
+      "a.example.com:444/fn",
+      "10.0.0.5/fn",
+      "fn",
+    } do
+      assert.is_nil(sent(known, image))
+    end
+  end)
+
+  it("treat Docker Hub's names as one", function()
+    local known = credentials.parse { ["https://index.docker.io/v1/"] = login "hub" }
+    for _, image in ipairs { "fn", "docker.io/a/fn", "registry-1.docker.io/a/fn", "hub.docker.com/a/fn" } do
+      assert.equal("hub", sent(known, image).username)
+    end
+  end)
+
+  it("prefer a call's token, and an entry's token to its password", function()
+    local known =
+      credentials.parse { ["r.io"] = { auth = login("u").auth, identitytoken = "id" }, ["s.io"] = {} }
+    assert.same({ username = "u", identitytoken = "id", serveraddress = "r.io" }, sent(known, "r.io/fn"))
+    assert.same({ registrytoken = "own" }, sent(known, "r.io/fn", "own"))
+    assert.is_nil(sent(known, "s.io/fn"))
+  end)
+
+  it("come from the setting, else from the first file that parses", function()
+    require("spec.support.driver").capture_log()
+    local folder, home = files.scratch(), files.scratch()
+    local function user(auth)
+      local settings = config.defaults { docker = { config = folder }, images = { auth = auth } }
+      return sent(credentials.load(settings, home), "r.io/fn").username
+    end
+    files.write(home .. "/.dockercfg", json.encode { ["r.io"] = login "old" })
+    files.write(folder .. "/config.json", "{")
+    assert.equal("old", user())
+    files.write(folder .. "/config.json", json.encode { auths = { ["r.io"] = login "new" } })
+    assert.equal("new", user())
+    assert.equal("set", user { ["r.io"] = login "set" })
+  end)
+
+  it("are reported, without the secret, if the setting is malformed", function()
+    local known, why =
+      credentials.load(config.defaults { images = { auth = { ["r.io"] = { auth = "hunter2" } } } })
+    assert.is_nil(known)
+    assert.equal("images.auth (FN_DOCKER_AUTH): the auth of r.io is not the base 64 of user:password", why)
+  end)
+end)
+
+describe("the output demultiplexer", function()
+  local function frame(stream, data) return string.pack(">Bxxxs4", stream, data) end
+
+  it("gives the same outputs wherever the stream is cut", function()
+    math.randomseed(7)
+    for _ = 1, 200 do
+      local frames, sent = {}, { "", "" }
+      for i = 1, 20 do
+        local stream, data = math.random(2), string.char(math.random(0, 255)):rep(math.random(0, 300))
+        frames[i], sent[stream] = frame(stream, data), sent[stream] .. data
+      end
+      local bytes, demux, got = table.concat(frames), core.curl.demux(), { "", "" }
+      while bytes ~= "" do
+        local size = math.random(1 << math.random(9))
+        local stdout, stderr, framed = demux:feed(bytes:sub(1, size))
+        assert(framed)
+        bytes, got = bytes:sub(size + 1), { got[1] .. stdout, got[2] .. stderr }
+      end
+      assert.same(sent, got)
+    end
+  end)
+
+  it("stops for good at a header that is none", function()
+    local demux = core.curl.demux()
+    assert.same({ "ok", "", false }, { demux:feed(frame(1, "ok") .. "plain text") })
+    assert.same({ "", "", false }, { demux:feed(frame(1, "more")) })
+  end)
+end)
+
+describe("create options", function()
+  local limits = require("fn.driver.docker").limits
+
+  local function build(containers, traits)
+    local settings = config.defaults { containers = containers }
+    local job = limits(settings)
+    job.image, job.memory = "fn", 1 << 27
+    return options.for_task(job, nil, { settings = settings, traits = traits or {} })
+  end
+
+  it("follow the switches and the limits", function()
+    local created = build { writable_root = true, keep_privileges = true, fs_size = "10MiB", pids = 0 }
+    local host = created.HostConfig
+    assert.same({}, { created.User, host.CapDrop, host.SecurityOpt, host.Tmpfs, host.PidsLimit })
+    assert.same({ false, { size = "10M" } }, { host.ReadonlyRootfs, host.StorageOpt })
+    assert.same({ ["/tmp"] = "nr_inodes=9" }, build({ tmpfs_inodes = 9 }).HostConfig.Tmpfs)
+  end)
+
+  it("send a ulimit of 0, and leave out one of 2^63", function()
+    local ulimits = build({ open_files = 2 ^ 63, locked_memory = 0 }).HostConfig.Ulimits
+    assert.same({ 3, { Name = "memlock", Soft = 0, Hard = 0 } }, { #ulimits, ulimits[1] })
+  end)
+
+  it("set swappiness only where the engine can", function()
+    assert.equal(0, build({}, { swappiness = true }).HostConfig.MemorySwappiness)
+    assert.is_nil(build({}).HostConfig.MemorySwappiness)
+  end)
+end)
+
+describe("the engine's statistics", function()
+  it("give CPU shares on cgroup v2, which lists no cores", function()
+    local figures, usage = stats.read {
+      read = "2026-01-01T00:00:00Z",
+      memory_stats = { usage = 5, limit = 9 },
+      cpu_stats = { system_cpu_usage = 8e9, online_cpus = 4, cpu_usage = { total_usage = 15e8 } },
+      precpu_stats = { system_cpu_usage = 4e9, cpu_usage = { total_usage = 1e9 } },
+      networks = { a = { rx_bytes = 1, tx_bytes = 2 }, b = { rx_bytes = 3, tx_bytes = 4 } },
+      blkio_stats = {
+        io_service_bytes_recursive = { { op = "Read", value = 1 }, { op = "read", value = 2 } },
+      },
+    }
+    assert.same({ 50, 4, 6, 3 }, { figures.cpu_total, figures.net_rx, figures.net_tx, figures.disk_read })
+    assert.same({ cpu_ms = 1500, peak_memory = 5 }, usage)
+  end)
+
+  it(
+    "are skipped if nothing was read",
+    function() assert.is_nil(stats.read { read = "0001-01-01T00:00:00Z", memory_stats = { usage = 0 } }) end
+  )
+end)
+
+describe("a task's lifecycle", function()
+  local function tracing(steps, name, refuses)
+    local function step(kind)
+      return function(inner, call)
+        table.insert(steps, name .. " " .. kind)
+        if kind == refuses then return nil, "refused" end
+        return inner(call)
+      end
+    end
+    return { before = step "before", after = step "after", close = step "close" }
+  end
+
+  it("runs the newest wrapper first, each after once, and closes once", function()
+    local life, steps, call = lifecycle.new(), {}, {}
+    life:wrap(tracing(steps, "a"))
+    life:wrap(tracing(steps, "b"))
+    assert.is_true(life:before(call) and life:after(call) and life:after(call))
+    life:close()
+    life:close()
+    assert.same({ "b before", "a before", "b after", "a after", "b close", "a close" }, steps)
+  end)
+
+  it("skips after if before failed", function()
+    local life, steps, call = lifecycle.new(), {}, {}
+    life:wrap(tracing(steps, "a", "before"))
+    assert.same({ nil, "refused" }, { life:before(call) })
+    assert.is_true(life:after(call))
+    assert.same({ "a before" }, steps)
+  end)
+end)
