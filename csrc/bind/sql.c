@@ -17,8 +17,9 @@ typedef struct {
 
 static int push_result(lua_State *L, void *data) {
   static const char *const codes[] = {
-      [FN_SQL_DUPLICATE] = "duplicate", [FN_SQL_TOO_LONG] = "too_long", [FN_SQL_DEADLOCK] = "deadlock",
-      [FN_SQL_LOCKED] = "locked",       [FN_SQL_LOST] = "lost",         [FN_SQL_FAILED] = "failed",
+      [FN_SQL_DUPLICATE] = "duplicate", [FN_SQL_TOO_LONG] = "too_long", [FN_SQL_BAD_TEXT] = "bad_text",
+      [FN_SQL_DEADLOCK] = "deadlock",   [FN_SQL_LOCKED] = "locked",     [FN_SQL_LOST] = "lost",
+      [FN_SQL_FAILED] = "failed",
   };
   const fn_sql_result *result = data;
   if (result->status != FN_SQL_OK) {

@@ -24,6 +24,7 @@ typedef enum {
   FN_SQL_OK,
   FN_SQL_DUPLICATE, /* a unique key */
   FN_SQL_TOO_LONG,  /* for its column */
+  FN_SQL_BAD_TEXT,  /* outside its column's character set */
   FN_SQL_DEADLOCK,  /* the transaction may succeed if it is run again */
   FN_SQL_LOCKED,    /* another process holds the whole database */
   FN_SQL_LOST,      /* the session is of no further use */

@@ -38,6 +38,10 @@ static fn_sql_status classify(unsigned code) {
       return FN_SQL_DUPLICATE;
     case ER_DATA_TOO_LONG:
       return FN_SQL_TOO_LONG;
+    case ER_TRUNCATED_WRONG_VALUE_FOR_FIELD:
+    case ER_CANT_AGGREGATE_2COLLATIONS:
+    case 3988: /* MySQL's refusal to convert a parameter */
+      return FN_SQL_BAD_TEXT;
     case ER_LOCK_DEADLOCK:
       return FN_SQL_DEADLOCK;
     case ER_SERVER_SHUTDOWN:

@@ -53,6 +53,7 @@ static fn_sql_status classify(const PGconn *db, const char *state) {
   if (!state || lib.PQstatus(db) != CONNECTION_OK) return FN_SQL_LOST;
   if (strcmp(state, "23505") == 0) return FN_SQL_DUPLICATE;
   if (strcmp(state, "22001") == 0) return FN_SQL_TOO_LONG;
+  if (strcmp(state, "22P05") == 0) return FN_SQL_BAD_TEXT;
   if (strcmp(state, "40P01") == 0 || strcmp(state, "40001") == 0) return FN_SQL_DEADLOCK;
   /* Shutting down, or made read-only by a failover. */
   if (strncmp(state, "57P", 3) == 0 || strcmp(state, "25006") == 0) return FN_SQL_LOST;

@@ -130,7 +130,7 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
 
     waits("gives up on a lock, reads meanwhile, and rolls back a cancelled transaction", function()
       local app, holding = populate(store, "locked"), false
-      local impatient = assert(support.open(database.url, { timeout = 2000 }))
+      local impatient = assert(support.open(database.url, { connect_tries = 30, timeout = 2000 }))
       local holder = wait.background(other.database.write, other.database, function(session)
         session:query("UPDATE apps SET shape = 'GENERIC_ARM' WHERE id = ?", { app.id })
         holding = true
@@ -174,12 +174,25 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
 
     if backend == "mysql" then
       waits("cuts off a server that hangs, and recovers", function()
-        local node = assert(support.open(database.url, { timeout = 2000, connections = 1 }))
+        local node =
+          assert(support.open(database.url, { connect_tries = 30, timeout = 2000, connections = 1 }))
+        wait.eventually(function() return node:ping() end)
         server.process:signal "sigstop"
         local err = wait.eventually(function() return (select(2, node:ping())) end)
         server.process:signal "sigcont"
         assert.matches("no answer within 2000 ms", err.detail)
         wait.eventually(function() return node:ping() end)
+      end)
+
+      waits("copes with tables of a narrower character set", function()
+        local narrow = server:create()
+        local node = assert(support.open(narrow.url))
+        narrow.sql "ALTER TABLE apps CONVERT TO CHARACTER SET latin1"
+        assert(node:create("app", { name = "é", config = { k = "🚀" } }))
+        assert.same({ k = "🚀" }, node:app_by_name("é").config)
+        assert.same({ nil, errors.app_not_found }, { node:app_by_name "日本" })
+        assert.equal(400, select(2, node:create("app", { name = "日本" })).status)
+        assert.equal(400, select(2, node:create("app", { name = "a", config = { k = "日本" } })).status)
       end)
 
       waits("refuses a config that its column would cut off", function()

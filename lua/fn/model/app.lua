@@ -1,6 +1,7 @@
 -- Internal. The rules of an app.
 local annotations = require "fn.model.annotations"
 local errors = require "fn.errors"
+local percent = require "fn.percent"
 local record = require "fn.model.record"
 
 local given, refuse = record.given, record.refuse
@@ -31,7 +32,7 @@ local function syslog_fault(url)
   url = url:match "^.*%S" or ""
   url = url:sub(url:find "%S" or 1)
   if url:find "%c" then return "it holds a control character" end
-  if url:match("^[^?]*"):gsub("%%%x%x", ""):find("%", 1, true) then return "it holds an invalid % escape" end
+  if not percent.is_valid(url:match "^[^?]*") then return "it holds an invalid % escape" end
   local scheme, rest = url:match "^(%a[%w+.-]*):(.*)$"
   local host = (rest and rest:match "^//([^/?#]*)" or ""):gsub("^.*@", "")
   if host:find "[ \\^`{|}]" or host:find "^%[[^%]]*$" or host:gsub("%%25", ""):find "%%[0-7]" then

@@ -17,7 +17,10 @@ local RETRY_PAUSE_MS = 1000
 local FNS_PER_PAGE = 200
 local MAX_CONFIG_IN_BODIES = 4 -- a merged config may be this many times the largest request
 local FOLDER_MODE = tonumber("750", 8)
-local TOO_LONG = errors.new(400, "config, annotations or syslog_url is too long for the database")
+local UNSTORABLE = {
+  too_long = errors.new(400, "config, annotations or syslog_url is too long for the database"),
+  bad_text = errors.new(400, "a character is outside the database's character set"),
+}
 
 ---@class fn.StoreListeners
 ---@field before_change? fun(change: fn.Change): true?, fn.Error? may wait and may veto; no lock is held
@@ -81,10 +84,20 @@ function Store:each_fn(visit)
   return true
 end
 
+---Tells the client of a failure that its request caused.
+---@param kind fn.Kind
+---@param err fn.Error?
+---@return fn.Error?
+local function explain(kind, err)
+  local code = (err --[[@as fn.SqlError]]).sql_code
+  return code == "duplicate" and models[kind].duplicate or UNSTORABLE[code] or err
+end
+
 ---@private
+---@param kind fn.Kind
 ---@param plan fn.Plan
 ---@return table?, fn.Error?
-function Store:commit(plan)
+function Store:commit(kind, plan)
   local change ---@type fn.Change?
   local committed, err = self.database:write(function(session)
     local refusal
@@ -92,32 +105,29 @@ function Store:commit(plan)
     if change then changes.make(session, change) end
     return change, refusal
   end)
-  if not change then return nil, err end
-  local subject = change.new or change.old --[[@as table]]
-  self.cache:forget(subject.app_id or subject.id) -- also after a failure: only the commit's reply may be lost
-  if not committed then
-    local code = (err --[[@as fn.SqlError]]).sql_code
-    return nil,
-      code == "duplicate" and models[change.kind].duplicate or code == "too_long" and TOO_LONG or err
-  end
-  if self.listeners.after_change then self.listeners.after_change(change) end
+  local subject = change and (change.new or change.old) --[[@as table]]
+  -- Also after a failure, since it may be only the commit's reply that was lost.
+  if subject then self.cache:forget(subject.app_id or subject.id) end
+  if not committed then return nil, explain(kind, err) end
+  if self.listeners.after_change then self.listeners.after_change(committed) end
   return subject
 end
 
 ---The listener is asked about a trial run of the plan, outside the transaction, since it may take long or
 ---call this store. From then on the write cannot be cancelled, so that no commit goes unannounced.
 ---@private
+---@param kind fn.Kind
 ---@param plan fn.Plan
 ---@return table?, fn.Error?
-function Store:change(plan)
+function Store:change(kind, plan)
   if self.listeners.before_change then
     local proposed, err = self.database:read(plan)
-    if not proposed then return nil, err end
+    if not proposed then return nil, explain(kind, err) end
     local _, veto = self.listeners.before_change(proposed)
     if veto then return nil, veto end
   end
   task.check()
-  return task.shield(self.commit, self, plan)
+  return task.shield(self.commit, self, kind, plan)
 end
 
 ---@param kind fn.Kind
@@ -127,7 +137,7 @@ function Store:create(kind, input)
   local draft, err = models[kind].create(input)
   if not draft then return nil, err end
   draft.id = ids.new()
-  return self:change(changes.create(kind, draft))
+  return self:change(kind, changes.create(kind, draft))
 end
 
 ---@param kind fn.Kind
@@ -136,13 +146,13 @@ end
 ---@return table? record, fn.Error?
 function Store:update(kind, id, input)
   if input.id and input.id ~= "" and input.id ~= id then return nil, models[kind].id_mismatch end
-  return self:change(changes.update(kind, id, input, self.max_config_size))
+  return self:change(kind, changes.update(kind, id, input, self.max_config_size))
 end
 
 ---@param kind fn.Kind
 ---@param id string
 ---@return table? record as it was, fn.Error?
-function Store:delete(kind, id) return self:change(changes.delete(kind, id)) end
+function Store:delete(kind, id) return self:change(kind, changes.delete(kind, id)) end
 
 ---@return true?, fn.Error?
 function Store:ping()
@@ -218,12 +228,13 @@ function M.open(settings, listeners)
   if why then return nil, errors.new(500, "cannot open the " .. target.name, { detail = why }) end
   opened = true
 
-  return setmetatable({
+  local store = setmetatable({
     database = database,
     cache = caches.new(source_of(database), { ttl = options.cache_ttl, grace = options.cache_grace }),
     listeners = listeners or {},
     max_config_size = settings.limits.api_body_size * MAX_CONFIG_IN_BODIES,
   }, Store)
+  return store
 end
 
 return M

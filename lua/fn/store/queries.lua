@@ -50,7 +50,17 @@ local function select_records(session, kind, clauses, parameters)
     clauses
   )
   local records = {}
-  for i, row in ipairs(session:query(sql, parameters)) do
+  local ok, result = pcall(session.query, session, sql, parameters)
+  if not ok then
+    -- No row holds a text that its column cannot. A transaction, though, may not go on after a failure.
+    if
+      session.in_transaction or (result --[[@as fn.SqlError]]).sql_code ~= "bad_text"
+    then
+      error(result, 0)
+    end
+    return records
+  end
+  for i, row in ipairs(result) do
     local found, err = rows.read(kind, row)
     if not found then return nil, err end
     records[i] = found

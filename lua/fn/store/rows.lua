@@ -39,6 +39,14 @@ end
 ---@return string
 local function write_object(object) return next(object) and json.encode(object) .. "\n" or "" end
 
+---Fn reads MySQL as three-byte UTF-8, in which a longer character would turn into "?".
+---@param character string
+---@return string escaped as a surrogate pair
+local function escape_long(character)
+  local offset = utf8.codepoint(character) - 0x10000
+  return ("\\u%04x\\u%04x"):format(0xd800 | offset >> 10, 0xdc00 | offset & 0x3ff)
+end
+
 ---@type fn.Column
 local INTEGER = {
   read = function(cell)
@@ -64,7 +72,10 @@ local SPECIAL = {
   idle_timeout = INTEGER,
   created_at = TIME,
   updated_at = TIME,
-  config = { read = function(cell) return read_object("config", cell) end, write = write_object },
+  config = {
+    read = function(cell) return read_object("config", cell) end,
+    write = function(config) return (write_object(config):gsub("[\xf0-\xf4]...", escape_long)) end,
+  },
   annotations = {
     field = "annotations_json",
     read = function(cell) return read_object("annotations", cell) end,

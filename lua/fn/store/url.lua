@@ -1,5 +1,7 @@
 -- Internal. Database URLs in Fn's forms. No message quotes the URL, since any part of a mistyped one may be
 -- its password.
+local percent = require "fn.percent"
+
 local M = {}
 
 ---@class fn.DatabaseTarget
@@ -7,19 +9,13 @@ local M = {}
 ---@field options table<string, string> as csrc/sql/backend.h describes them
 ---@field name string for messages
 
----@param text string
----@return string
-local function unescape(text)
-  return (text:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end))
-end
-
 ---@param query string
 ---@return table<string, string>
 local function parameters(query)
   local found = {}
   for pair in query:gmatch "[^&]+" do
     local name, value = pair:gsub("%+", " "):match "^([^=]*)=?(.*)$"
-    found[unescape(name)] = unescape(value)
+    found[percent.decode(name)] = percent.decode(value)
   end
   return found
 end
@@ -92,15 +88,15 @@ local function postgres(rest, getenv)
   for address in (addresses or authority):gmatch "[^,]+" do
     local host, port = split_address(address)
     if not host then return nil, advice end
-    hosts[#hosts + 1], ports[#ports + 1] = unescape(host), port
+    hosts[#hosts + 1], ports[#ports + 1] = percent.decode(host), port
   end
   local user, password = (account or ""):match "^([^:]*):?(.*)$"
   local options = { -- libpq fills those that are empty from the PG* variables
     host = table.concat(hosts, ","),
     port = table.concat(ports, ","),
-    user = unescape(user),
-    password = unescape(password),
-    dbname = unescape(database),
+    user = percent.decode(user),
+    password = percent.decode(password),
+    dbname = percent.decode(database),
     sslmode = getenv "PGSSLMODE" or "require",
     client_encoding = "UTF8",
     fallback_application_name = "fnserver",

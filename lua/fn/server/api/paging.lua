@@ -11,7 +11,7 @@ local BAD_CURSOR = errors.new(400, "Invalid cursor", { hint = "cursor: expected 
 ---@param per_page string?
 ---@return integer
 function M.size(per_page)
-  local size = tonumber(per_page and per_page:match "^%+?(%d+)$" or "0")
+  local size = tonumber((per_page or ""):match "^%+?(%d+)$") or 0
   return size < 1 and DEFAULT_SIZE or math.floor(math.min(size, MAX_SIZE))
 end
 

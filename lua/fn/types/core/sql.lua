@@ -3,7 +3,7 @@
 ---@class fn.core
 ---@field sql fn.core.sql
 
----@alias fn.SqlCode "duplicate"|"too_long"|"deadlock"|"locked"|"lost"|"failed"
+---@alias fn.SqlCode "duplicate"|"too_long"|"bad_text"|"deadlock"|"locked"|"lost"|"failed"
 ---@alias fn.SqlRow (string?)[] NULL is nil
 ---@alias fn.SqlCallback fun(rows: fn.SqlRow[]?, message: string?, code: fn.SqlCode?)
 
