@@ -5,8 +5,6 @@
 
 #include "curl/transfer.h"
 
-enum { MAX_IDLE_CONNECTIONS = 16 };
-
 struct fn_curl {
   uv_timer_t timer;
   CURLM *multi;
@@ -153,7 +151,6 @@ fn_curl *fn_curl_open(uv_loop_t *loop) {
   uv_timer_init(loop, &client->timer);
   uv_unref((uv_handle_t *)&client->timer);
   client->timer.data = client;
-  curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, (long)MAX_IDLE_CONNECTIONS);
   curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, set_watch);
   curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, client);
   curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, set_timer);

@@ -143,6 +143,10 @@ static int set_route(CURL *easy, const fn_curl_request *request) {
 #endif
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
   curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L); /* or cancelling would block until a name lookup ends */
+  /* Beside a folder of authorities, libcurl would parse its bundle again for each connection, on the loop. */
+  char *bundle = NULL;
+  curl_easy_getinfo(easy, CURLINFO_CAINFO, &bundle);
+  if (bundle) curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
 #endif
   curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
   curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);

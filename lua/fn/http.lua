@@ -1,4 +1,5 @@
 -- An HTTP client for hooks. A request waits without blocking the server. Redirects are not followed.
+-- `http_proxy`, `https_proxy` and `no_proxy` apply, except to loopback; SSL_CERT_FILE replaces the authorities.
 local errors = require "fn.errors"
 local json = require "fn.json"
 local task = require "fn.task"
@@ -129,6 +130,7 @@ function M.request(options)
     unix_socket = options.unix_socket,
     direct = options.unix_socket ~= nil or is_loopback(url),
     max_size = max_size,
+    ca = os.getenv "SSL_CERT_FILE",
   })
   if not status then return nil, tostring(body) end
   return (setmetatable({ status = status, headers = parse_headers(head), body = body }, Reply))

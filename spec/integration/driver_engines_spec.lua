@@ -231,8 +231,8 @@ describe("an engine's fault", function()
 
   case("in the output stream is mended", function()
     local command = { "/function" }
-    for i = 2, 60, 2 do
-      command[i], command[i + 1] = "stdout=tick", "sleep=" .. 20 * i
+    for i = 2, 250, 2 do
+      command[i], command[i + 1] = "stdout=tick", "sleep=250"
     end
     local handle = rig:run { command = command }
     proxy:cut "/attach$"
