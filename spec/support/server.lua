@@ -33,7 +33,7 @@ local function merged(...)
 end
 
 -- Starts it without waiting, for a start that should fail. Options: env (false unsets), config (the text
--- of config.lua), args, and folder, port and label, to share them with another server.
+-- of config.lua), args or a whole command, and folder, port and label, to share them with another server.
 function M.spawn(options)
   options = options or {}
   local server = setmetatable({ options = options }, Server)
@@ -54,7 +54,7 @@ function M.spawn(options)
     env[name] = os.getenv(name)
   end
   server.process = process.start(
-    { M.executable, table.unpack(options.args or {}) },
+    options.command or { M.executable, table.unpack(options.args or {}) },
     { cwd = server.folder, env = merged(env, options.env), clean_env = true, merge = true }
   )
   cleanup.add(function() docker.remove_containers(server.label) end)
