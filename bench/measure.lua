@@ -1,0 +1,77 @@
+-- Loads a server and says what that cost it.
+local files = require "spec.support.files"
+local http = require "spec.support.http"
+local json = require "fn.json"
+local process = require "spec.support.process"
+local task = require "fn.task"
+local uv = require "luv"
+local wait = require "spec.support.wait"
+
+local M = {}
+
+M.ROUNDS = tonumber(os.getenv "ROUNDS") or 5
+
+-- Microseconds on a processor, in user and kernel mode, of all the process's threads.
+function M.cpu_us(pid)
+  local total = 0
+  for thread in uv.fs_scandir_next, assert(uv.fs_scandir(("/proc/%d/task"):format(pid))) do
+    total = total + files.read(("/proc/%d/task/%s/schedstat"):format(pid, thread)):match "%d+" / 1000
+  end
+  return total
+end
+
+-- `target` is { url, pid }. Gives wrk's totals, with `rate` and `cpu_us` per call.
+function M.load(target, connections, seconds, header)
+  local command =
+    { "wrk", "-t1", "-c" .. connections, "-d" .. seconds, "--timeout=60", "-s", "bench/wrk.lua", target.url }
+  if header then table.insert(command, 2, "--header=" .. header) end
+  local before = M.cpu_us(target.pid)
+  local result = assert(json.decode(process.output(command, { timeout = 120000 }):match "{.*}"))
+  assert(result.failed == 0 and result.calls > 0, ("%s: %d calls failed"):format(target.url, result.failed))
+  result.rate, result.cpu_us = result.calls / result.seconds, (M.cpu_us(target.pid) - before) / result.calls
+  return result
+end
+
+function M.time_ms(body, ...)
+  local began = task.now()
+  body(...)
+  return task.now() - began
+end
+
+-- One call on a connection that is already open.
+function M.call(connection, path, steps)
+  connection.patience = 120000
+  connection:send(http.format("POST", path, { body = ("x"):rep(64), headers = { ["X-Steps"] = steps } }))
+  local reply = http.read_reply(connection)
+  assert(reply.status == 200, reply.body)
+  return true
+end
+
+-- Runs `body(1)` to `body(count)` side by side, for however long that takes.
+function M.together(count, body)
+  local jobs = {}
+  for i = 1, count do
+    jobs[i] = wait.background(body, i)
+  end
+  for _, job in ipairs(jobs) do
+    job:result(600000)
+  end
+end
+
+-- Has the targets take turns, so that whatever disturbs the machine disturbs them alike. Returns each figure's
+-- samples as results[figure][target's name].
+function M.in_turns(targets, rounds, sample)
+  local results = {}
+  for _ = 1, rounds do
+    for _, target in ipairs(targets) do
+      for figure, value in pairs(sample(target)) do
+        results[figure] = results[figure] or {}
+        results[figure][target.name] = results[figure][target.name] or {}
+        table.insert(results[figure][target.name], value)
+      end
+    end
+  end
+  return results
+end
+
+return M

@@ -1,0 +1,80 @@
+local chart = require "bench.chart"
+local contestants = require "bench.contestants"
+local docker = require "spec.support.docker"
+local figures = require "bench.figures"
+local files = require "spec.support.files"
+local measure = require "bench.measure"
+
+local ratio = figures.ratio
+
+local TWO_HOOKS = [[
+local calls = 0
+return { hooks = {
+  before_call = function(call) if call:header "X-Blocked" then return call:reject(403, "blocked") end end,
+  after_call = function() calls = calls + 1 end,
+} }
+]]
+
+local function targets_of(servers, fields)
+  local targets = {}
+  for i, server in ipairs(servers) do
+    targets[i] = contestants.target(server, fields)
+  end
+  return targets
+end
+
+local function load(targets, connections)
+  return measure.in_turns(targets, measure.ROUNDS, function(target)
+    measure.load(target, connections, 1) -- thaws, and lets the number of containers settle
+    return measure.load(target, connections, 2)
+  end)
+end
+
+local function draw(cpu)
+  local bars = {}
+  for _, name in ipairs { "Fn", "fnserver", "fnserver, /t", "fnserver, two hooks", "nginx" } do
+    bars[#bars + 1] = cpu[name] and { name, cpu[name] }
+  end
+  files.write(os.getenv "CHART", chart.bars("Server CPU per warm call, in microseconds", bars))
+end
+
+it("warm calls on one connection", function()
+  local servers <close> = contestants.servers()
+  local hooked <close> = contestants.start("fnserver", { config = TWO_HOOKS })
+  local targets = targets_of(servers, { idle_timeout = 600 })
+  local ours = targets[1]
+  table.insert(
+    targets,
+    { name = "fnserver, /t", url = ours.server.url .. ours.fn.trigger_path, pid = ours.pid }
+  )
+  table.insert(targets, contestants.target(hooked, { idle_timeout = 600 }, "fnserver, two hooks"))
+  table.insert(targets, contestants.nginx())
+  local results = load(targets, 1)
+
+  local cpu = figures.show("Server CPU per warm call, 64 bytes, 1 connection (µs)", results.cpu_us)
+  figures.at_most("CPU by /invoke ÷ nginx's", cpu.fnserver / cpu.nginx, 1.5)
+  figures.at_most("CPU by /t ÷ nginx's", cpu["fnserver, /t"] / cpu.nginx, 1.5)
+  figures.at_most("CPU with two hooks ÷ without", cpu["fnserver, two hooks"] / cpu.fnserver, 1.1)
+  local rate = figures.show("Calls per second, 1 connection", results.rate)
+  figures.at_least("calls per second on 1 connection ÷ Fn's", ratio(rate.fnserver, rate.Fn), 4)
+  local p99 = figures.show("p99, 1 connection (ms)", results.p99_ms)
+  figures.at_most("p99 ÷ nginx's", p99.fnserver / p99.nginx, 2)
+  if (os.getenv "CHART" or "") ~= "" then draw(cpu) end
+end)
+
+it("warm calls on 16 connections", function()
+  local servers <close> = contestants.servers()
+  local rate = figures.show("Calls per second, 16 connections", load(targets_of(servers), 16).rate)
+  figures.at_least("calls per second on 16 connections ÷ Fn's", ratio(rate.fnserver, rate.Fn), 8)
+end)
+
+it("warm calls to the Python FDK", function()
+  local image = docker.built_by "spec/support/python/build-image"
+  local servers <close> = contestants.servers()
+  local targets = targets_of(servers, { image = image, idle_timeout = 600 })
+  table.insert(targets, contestants.nginx(image))
+  local results = load(targets, 1)
+  local cpu = figures.show("Server CPU per warm call to the Python FDK (µs)", results.cpu_us)
+  figures.at_most("CPU with the Python FDK ÷ nginx's", cpu.fnserver / cpu.nginx, 1.5)
+  figures.show("Calls per second to the Python FDK", results.rate)
+end)
