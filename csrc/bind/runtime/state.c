@@ -6,8 +6,6 @@
 
 #include "bind/runtime/bind.h"
 
-int luaopen_cjson(lua_State *L);
-
 typedef struct {
   int argc;
   char **argv;
@@ -37,7 +35,6 @@ static int run_main(lua_State *L) {
   luv_set_loop(L, fn_loop(L));
   luv_set_callback(L, call_for_luv);
   luaL_requiref(L, "luv", luaopen_luv, 0);
-  luaL_requiref(L, "cjson", luaopen_cjson, 0);
   luaL_requiref(L, "fn.core", open_core, 0);
 
   lua_getglobal(L, "require");
