@@ -61,10 +61,11 @@ function M.routes(catalog, calls)
     return run(request, app, fn, trigger)
   end
 
-  local routes = { { method = "POST", path = "/invoke/:fn_id", handle = invoke } }
+  local routes = { { method = "POST", path = "/invoke/:fn_id", scope = "invoke", handle = invoke } }
   for _, method in ipairs(TRIGGER_METHODS) do
-    routes[#routes + 1] = { method = method, path = "/t/:app_name", handle = call_trigger }
-    routes[#routes + 1] = { method = method, path = "/t/:app_name/*source", handle = call_trigger }
+    routes[#routes + 1] = { method = method, path = "/t/:app_name", scope = "public", handle = call_trigger }
+    routes[#routes + 1] =
+      { method = method, path = "/t/:app_name/*source", scope = "public", handle = call_trigger }
   end
   return routes
 end

@@ -78,7 +78,8 @@ end
 function Request:reply_headers(reply)
   local block = reply.headers
   if self.allowed_origin then block = cors.allow(block, self.allowed_origin) end
-  if self.call then block = block .. "Fn-Call-Id: " .. self.call.id .. "\r\n" end
+  local call = self.call
+  if call and call.error ~= errors.cannot_fit then block = block .. "Fn-Call-Id: " .. call.id .. "\r\n" end
   return block
 end
 

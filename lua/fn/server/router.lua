@@ -7,6 +7,7 @@
 ---@field rest? table<string, fn.Route> by method, for any path that goes on from here
 
 ---@class fn.Router
+---@field routes fn.Route[] in the order of adding
 ---@field private root fn.RouteNode
 local Router = {}
 Router.__index = Router
@@ -31,6 +32,7 @@ function Router:add(route)
   node[slot] = node[slot] or {}
   assert(not node[slot][route.method], route.path)
   node[slot][route.method] = route
+  table.insert(self.routes, route)
 end
 
 ---@param path string
@@ -60,6 +62,12 @@ end
 local M = {}
 
 ---@return fn.Router
-function M.new() return setmetatable({ root = { literals = {} } }, Router) end
+function M.new() return setmetatable({ routes = {}, root = { literals = {} } }, Router) end
+
+---@param route fn.Route
+---@return "public"|"read"|"manage"|"invoke" scope what a token must allow
+function M.scope(route)
+  return route.scope or (route.method == "GET" or route.method == "HEAD") and "read" or "manage"
+end
 
 return M

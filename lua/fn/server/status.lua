@@ -14,12 +14,18 @@ local function scrape()
   return { status = 200, headers = kind, body = metrics.render() }
 end
 
+---@param request fn.Request
+local function describe(request)
+  return replies.json(require("fn.server.openapi").document(request.server.router.routes))
+end
+
 ---@return fn.Route[]
 function M.routes()
   return {
-    { method = "GET", path = "/", handle = ping },
-    { method = "GET", path = "/version", handle = report_version },
+    { method = "GET", path = "/", scope = "public", handle = ping },
+    { method = "GET", path = "/version", scope = "public", handle = report_version },
     { method = "GET", path = "/metrics", handle = scrape },
+    { method = "GET", path = "/openapi.json", scope = "public", handle = describe },
   }
 end
 

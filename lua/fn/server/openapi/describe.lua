@@ -1,0 +1,58 @@
+-- Internal. Shorthands for the modules that describe routes.
+local json = require "fn.json"
+
+local M = {}
+
+M.NONE = json.array()
+M.STRING = { type = "string" }
+
+M.ERROR = {
+  type = "object",
+  required = { "message" },
+  properties = { message = M.STRING, detail = M.STRING },
+}
+
+---A new table with the fields of both. Those of `more` win.
+---@param base table
+---@param more? table
+---@return table
+function M.merge(base, more)
+  local merged = {}
+  for _, fields in ipairs { base, more } do
+    for key, value in pairs(fields) do
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
+---@param name string of a schema in any group
+---@return table schema
+function M.ref(name) return { ["$ref"] = "#/components/schemas/" .. name } end
+
+---@param description string
+---@param media_type string
+---@param schema? table a string by default
+---@return table response or request body
+function M.content(description, media_type, schema)
+  return { description = description, content = { [media_type] = { schema = schema or M.STRING } } }
+end
+
+---@param description string
+---@param schema table
+---@return table response or request body
+function M.json(description, schema) return M.content(description, "application/json", schema) end
+
+---@param description string
+---@return table response
+function M.error(description) return M.json(description, M.ref "Error") end
+
+---@param name string
+---@param description string
+---@param schema? table a string by default
+---@return table parameter
+function M.query(name, description, schema)
+  return { name = name, ["in"] = "query", description = description, schema = schema or M.STRING }
+end
+
+return M

@@ -1,0 +1,59 @@
+-- Internal. Describes the routes that call functions. OpenAPI has no word for CONNECT, which /t also takes.
+local describe = require "fn.server.openapi.describe"
+
+local BYTES = { type = "string", format = "binary" }
+local CALL_ID = { ["Fn-Call-Id"] = { description = "The ID of the call.", schema = describe.STRING } }
+local PAYLOAD = describe.content("What the function gets.", "*/*", BYTES)
+
+---@param response table
+---@return table
+local function of_call(response) return describe.merge(response, { headers = CALL_ID }) end
+
+local operations = {}
+
+operations["POST /invoke/:fn_id"] = {
+  operationId = "invokeFn",
+  summary = "Call a fn",
+  parameters = {
+    {
+      name = "Fn-Invoke-Type",
+      ["in"] = "header",
+      description = "With `detached`, the reply is 202 as soon as the call has a container.",
+      schema = describe.STRING,
+    },
+  },
+  requestBody = PAYLOAD,
+  responses = {
+    ["200"] = of_call(describe.content("The function's reply.", "*/*", BYTES)),
+    ["202"] = of_call { description = "A detached call has begun." },
+    ["400"] = describe.error "The fn cannot run on this server.",
+    ["404"] = describe.error "There is no such fn.",
+    ["413"] = describe.error "The body is too large.",
+    ["502"] = of_call(describe.error "The function failed, or did not start."),
+    ["503"] = of_call(describe.error "There is no room for the call. Try again."),
+    ["504"] = of_call(describe.error "The function, its start or its pull timed out."),
+  },
+}
+
+local TRIGGER_REPLY = describe.content(
+  "The function's own status, headers and body, or one of the errors of `/invoke/{fn_id}`.",
+  "*/*",
+  BYTES
+)
+local TAKES_BODY = { Post = true, Put = true, Patch = true }
+
+for method in ("Get Post Put Patch Delete Head Options Trace"):gmatch "%S+" do
+  local operation =
+    { requestBody = TAKES_BODY[method] and PAYLOAD, responses = { default = of_call(TRIGGER_REPLY) } }
+  operations[method:upper() .. " /t/:app_name"] = describe.merge(operation, {
+    operationId = "triggerRoot" .. method,
+    summary = "Call the fn of the trigger whose source is /",
+  })
+  operations[method:upper() .. " /t/:app_name/*source"] = describe.merge(operation, {
+    operationId = "trigger" .. method,
+    summary = "Call the fn of the trigger whose source matches",
+  })
+end
+
+---@type fn.RouteGroup
+return { tag = "calls", operations = operations }
