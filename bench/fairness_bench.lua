@@ -12,18 +12,19 @@ local function room_for(containers) return { env = { FN_MAX_TOTAL_MEMORY_BYTES =
 local function call_all(server, fns, steps, ms)
   local tallies, jobs = {}, {}
   for i, fn in ipairs(fns) do
-    local tally = { calls = 0, containers = 0, seen = {} }
-    tallies[i], jobs[i] =
-      tally, wait.background(function()
-        while true do
-          local reply = server:invoke(fn, { steps = steps .. " report", timeout = ms })
-          local id = reply.status == 200 and reply.body:match '"id":%s*"(%w+)"'
-          if id then
-            tally.calls, tally.containers, tally.seen[id] = tally.calls + 1, tally.containers + (tally.seen[id] and 0 or 1), true
-          end
-          task.check()
+    local tally, seen = { calls = 0, containers = 0 }, {}
+    tallies[i] = tally
+    jobs[i] = wait.background(function()
+      while true do
+        local reply = server:invoke(fn, { steps = steps .. " report", timeout = ms })
+        local id = reply.status == 200 and reply.body:match '"id":%s*"(%w+)"'
+        if id then
+          tally.calls, tally.containers = tally.calls + 1, tally.containers + (seen[id] and 0 or 1)
+          seen[id] = true
         end
-      end)
+        task.check()
+      end
+    end)
   end
   return tallies, function()
     for _, job in ipairs(jobs) do

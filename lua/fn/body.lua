@@ -7,13 +7,13 @@ local M = {}
 ---@param body string|fn.Body|nil
 ---@return integer
 function M.size(body)
-  if type(body) == "userdata" then return body:size() end
-  return body and #body or 0
+  if type(body) == "string" then return #body end
+  return body and body:size() or 0
 end
 
 ---@param body string|fn.Body|nil
 function M.close(body)
-  if type(body) == "userdata" then body:close() end
+  if body and type(body) ~= "string" then body:close() end
 end
 
 ---Up to `size` bytes from `offset`, which counts from 0. Waits if they are in a file.
@@ -22,7 +22,8 @@ end
 ---@param size integer
 ---@return string?, fn.Error?
 function M.slice(body, offset, size)
-  if type(body) ~= "userdata" then return (body or ""):sub(offset + 1, offset + size) end
+  if not body then return "" end
+  if type(body) == "string" then return body:sub(offset + 1, offset + size) end
   local bytes, why = body:slice(offset, size), nil
   if not bytes then
     bytes, why = task.await(function(wake) body:slice(offset, size, wake) end)

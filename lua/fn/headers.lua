@@ -46,7 +46,8 @@ end
 ---@return fn.Headers
 function M.set(block, name, value)
   block = core.headers.without(block, name)
-  return value == nil and block or M.add(block, name, value)
+  if value == nil then return block end
+  return M.add(block, name, value)
 end
 
 return M

@@ -1,7 +1,6 @@
 local Server = require "spec.support.server"
 local docker = require "spec.support.docker"
 local engine_proxy = require "spec.support.engine_proxy"
-local expect = require "spec.support.expect"
 local files = require "spec.support.files"
 local process = require "spec.support.process"
 local uv = require "luv"

@@ -35,11 +35,11 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---@field token fn.Token its share of the ledger
 ---@field scripts fn.Scripts those in force when it was launched
 ---@field task fn.Task
----@field handle? fn.Handle
----@field folder? fn.Folder
----@field output? fn.OutputStream
----@field client? fn.core.Client
----@field watcher? fn.Task waits for its exit
+---@field handle fn.Handle this and the next four are nil until the start has come to them
+---@field folder fn.Folder
+---@field output fn.OutputStream
+---@field client fn.core.Client
+---@field watcher fn.Task waits for its exit
 ---@field image_id? string
 ---@field announced? boolean container_create was run for it
 ---@field running? boolean the engine has started it

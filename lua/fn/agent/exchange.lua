@@ -63,7 +63,7 @@ end
 ---@return true?, fn.Error?
 local function send(container, call)
   local client, limit =
-    container.client, --[[@as fn.core.Client]]
+    container.client,
     call.scripts.settings.limits.response_header_size
   local ours, redials = our_headers(call), 0
   while true do
@@ -91,7 +91,7 @@ local function broken(container, why, code)
     return nil,
       errors.with(errors.no_response, { detail = code == "EPROTO" and "the reply is not valid HTTP" or why })
   end
-  local watcher = container.watcher --[[@as fn.Task]]
+  local watcher = container.watcher
   task.timeout(EXIT_GLANCE_MS, LATE, watcher.join, watcher)
   if not watcher:ended() and not core.uds.probe(container.folder.path) then
     task.timeout(EXIT_WAIT_MS, LATE, watcher.join, watcher)
@@ -109,7 +109,7 @@ local function drain(client) task.timeout(DRAIN_MS, LATE, receive, client, "end"
 ---@param err fn.Error
 ---@return nil, fn.Error
 local function reported(container, err)
-  local client = container.client --[[@as fn.core.Client]]
+  local client = container.client
   local words, _, code = task.timeout(DRAIN_MS, LATE, receive, client, "all", ERROR_BODY_BYTES)
   if code == "EMSGSIZE" then drain(client) end
   -- One FDK hangs up after the head. It is ready for the next call all the same.
@@ -125,7 +125,7 @@ end
 ---@return nil, fn.Error
 local function failed_body(container, why, code)
   if CLOSED[code] or code == "EPROTO" or code == "E2BIG" then return broken(container, why, code) end
-  drain(container.client --[[@as fn.core.Client]])
+  drain(container.client)
   return nil, code == "EMSGSIZE" and errors.response_too_large or body.storage_error(why, code)
 end
 
@@ -136,9 +136,9 @@ end
 ---@return fn.Reply?, fn.Error?
 local function stream(container, call, head)
   local client, scripts =
-    container.client, --[[@as fn.core.Client]]
+    container.client,
     call.scripts
-  local reply, err = head, nil
+  local reply, err = head, nil ---@type fn.Reply?, fn.Error?
   if scripts.has.after_call then
     reply, err = scripts:after_call(call, head)
   end
@@ -194,7 +194,7 @@ end
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
 function M.run(container, call)
-  local client = container.client --[[@as fn.core.Client]]
+  local client = container.client
   container.hung_up = false
   local sent, err = send(container, call)
   if not sent then return nil, err end

@@ -11,9 +11,9 @@ local MAX_EMPTY_POOLS = 10000
 ---@class fn.Pools
 ---@field private agent fn.Agent
 ---@field private by_key table<string, fn.Pool> those that take new calls
----@field private shapes table<fn.Fn, fn.Shape>
+---@field private shapes table<fn.Fn, fn.Shape?>
 ---@field private added integer since the last sweep
----@field private sweeper fn.Task
+---@field package sweeper fn.Task
 local Pools = {}
 Pools.__index = Pools
 

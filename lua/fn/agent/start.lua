@@ -19,7 +19,7 @@ local function unless_zero(amount) return amount > 0 and amount or nil end
 ---@return fn.DriverTask
 local function describe(container)
   local pool = container.pool
-  local shape, output = pool.shape, container.output --[[@as fn.OutputStream]]
+  local shape, output = pool.shape, container.output
   local description = {
     id = container.id,
     app_id = shape.app.id,
@@ -47,7 +47,7 @@ end
 ---@return true?, fn.Error?
 local function pull(container, step)
   local handle, limit, began =
-    container.handle, --[[@as fn.Handle]]
+    container.handle,
     container.scripts.settings.timeouts.pull,
     now()
   local pulled, err = task.timeout(limit, errors.pull_timeout, handle[step], handle, limit)
@@ -59,7 +59,7 @@ end
 ---@param step "validate_image"|"create"|"run"
 ---@return any, fn.Error?
 local function ask_engine(container, step)
-  local handle = container.handle --[[@as fn.Handle]]
+  local handle = container.handle
   return task.timeout(container.scripts.settings.timeouts.create, ENGINE_TIMEOUT, handle[step], handle)
 end
 
@@ -89,7 +89,7 @@ end
 ---@param container fn.Container
 ---@return true?, fn.Error?
 local function create_and_run(container)
-  local agent, handle = container.pool.agent, container.handle --[[@as fn.Handle]]
+  local agent, handle = container.pool.agent, container.handle
   container.announced = true
   local ok, err = container.scripts:container_create(container.info, handle)
   if not ok then return nil, err end
@@ -108,7 +108,7 @@ end
 ---@return true?, fn.Error?
 local function await_socket(container)
   local folder, limit =
-    container.folder, --[[@as fn.Folder]]
+    container.folder,
     container.pool.shape.start_timeout
   local appeared, err = task.timeout(limit, errors.start_timeout, folder.await_socket, folder)
   if err == errors.start_timeout then
@@ -138,9 +138,9 @@ local M = {}
 ---@return true?, fn.Error?
 function M.run(container)
   local agent, shape = container.pool.agent, container.pool.shape
-  local err
-  container.folder, err = task.shield(agent.folders.create, agent.folders, container.id)
-  if not container.folder then return nil, err end
+  local folder, err = task.shield(agent.folders.create, agent.folders, container.id)
+  if not folder then return nil, err end
+  container.folder = folder
   container.output = agent.outputs:open { container_id = container.id, app = shape.app, fn = shape.fn }
   container.handle = agent.driver:handle(describe(container))
   for _, step in ipairs { resolve_image, create_and_run, await_socket } do
