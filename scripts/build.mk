@@ -27,7 +27,7 @@ FN_CPPFLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -I$(BUILD)/gen $(LLHTTP_FLAGS) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) $(HEADER_ONLY_PACKAGES)))
 FN_CFLAGS = $(FN_CPPFLAGS) -fPIE $(MODE_FLAGS) $(CPPFLAGS) $(CFLAGS)
 FN_LDFLAGS = -pie -Wl,-z,relro,-z,now,--as-needed $(MODE_FLAGS) $(LDFLAGS)
-FN_LIBS = -llua5.4-luv -llua5.4-cjson $(shell pkg-config --libs $(PACKAGES)) -lunistring -lm -ldl -pthread
+FN_LIBS = -llua5.4-luv $(shell pkg-config --libs $(PACKAGES)) -lunistring -lm -ldl -pthread
 
 C_SOURCES := $(sort $(shell find csrc -name '*.c'))
 EMBEDDED := $(sort $(shell find lua -type f -not -path 'lua/fn/types/core/*'))

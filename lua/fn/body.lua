@@ -38,7 +38,8 @@ end
 function M.text(body, limit)
   local size = M.size(body)
   if size <= limit then return M.slice(body, 0, size) end
-  return nil, errors.with(errors.request_too_large, { detail = ("%d bytes, over the limit of %d"):format(size, limit) })
+  return nil,
+    errors.with(errors.request_too_large, { detail = ("%d bytes, over the limit of %d"):format(size, limit) })
 end
 
 ---The error for a body that could not be kept.
@@ -48,7 +49,8 @@ end
 function M.storage_error(message, code)
   local detail = "keeping a body (see limits.body_disk and body_folder): " .. message
   local passing = code == "ENOSPC" or code == "EMFILE" or code == "ENFILE"
-  return passing and errors.new(503, "No room to hold the body", { cause = "busy", detail = detail }) or errors.internal(detail)
+  return passing and errors.new(503, "No room to hold the body", { cause = "busy", detail = detail })
+    or errors.internal(detail)
 end
 
 return M

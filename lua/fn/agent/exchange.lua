@@ -62,9 +62,7 @@ end
 ---@param call fn.Call
 ---@return true?, fn.Error?
 local function send(container, call)
-  local client, limit =
-    container.client,
-    call.scripts.settings.limits.response_header_size
+  local client, limit = container.client, call.scripts.settings.limits.response_header_size
   local ours, redials = our_headers(call), 0
   while true do
     local sent, why, code = client:send(call.headers, call.gateway, ours, call.body, limit)
@@ -135,9 +133,7 @@ end
 ---@param head fn.Reply
 ---@return fn.Reply?, fn.Error?
 local function stream(container, call, head)
-  local client, scripts =
-    container.client,
-    call.scripts
+  local client, scripts = container.client, call.scripts
   local reply, err = head, nil ---@type fn.Reply?, fn.Error?
   if scripts.has.after_call then
     reply, err = scripts:after_call(call, head)

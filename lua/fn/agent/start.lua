@@ -46,10 +46,7 @@ end
 ---@param step "pull_image"|"refresh_image"
 ---@return true?, fn.Error?
 local function pull(container, step)
-  local handle, limit, began =
-    container.handle,
-    container.scripts.settings.timeouts.pull,
-    now()
+  local handle, limit, began = container.handle, container.scripts.settings.timeouts.pull, now()
   local pulled, err = task.timeout(limit, errors.pull_timeout, handle[step], handle, limit)
   container.pull_ms = container.pull_ms + now() - began
   return pulled, err
@@ -107,9 +104,7 @@ end
 ---@param container fn.Container
 ---@return true?, fn.Error?
 local function await_socket(container)
-  local folder, limit =
-    container.folder,
-    container.pool.shape.start_timeout
+  local folder, limit = container.folder, container.pool.shape.start_timeout
   local appeared, err = task.timeout(limit, errors.start_timeout, folder.await_socket, folder)
   if err == errors.start_timeout then
     return nil,

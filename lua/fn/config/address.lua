@@ -22,7 +22,10 @@ function M.parse(text)
   if port and (port < 0 or port > 65535) then return nil, ("the port of %q is out of range"):format(text) end
   local alias = ALIASES[host == "" and "*" or host]
   if alias then
-    return { { ip = alias[1], port = port, optional = false }, { ip = alias[2], port = port, optional = true } }
+    return {
+      { ip = alias[1], port = port, optional = false },
+      { ip = alias[2], port = port, optional = true },
+    }
   end
   if host:find "^%d+$" or not uv.getaddrinfo(host, nil, { numerichost = true }) then
     return nil, ("%q is no address: write localhost, *, 10.0.0.5, 10.0.0.5:8080 or [::1]:8080"):format(text)

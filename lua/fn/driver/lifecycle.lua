@@ -50,6 +50,8 @@ end
 local M = {}
 
 ---@return fn.Lifecycle
-function M.new() return setmetatable({ steps = { before = succeed, after = succeed, close = succeed } }, Lifecycle) end
+function M.new()
+  return setmetatable({ steps = { before = succeed, after = succeed, close = succeed } }, Lifecycle)
+end
 
 return M
