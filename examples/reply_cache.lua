@@ -20,7 +20,7 @@ return {
       local body = not (reply:header "Vary" or reply:header "Set-Cookie") and reply:body()
       if not body then return end
       local headers = reply:headers()
-      headers["Fn-Call-Id"], headers["X-Cache"] = nil, { "hit" }
+      headers["X-Cache"] = { "hit" }
       kv.set(call.state.cache_key, { body = body, headers = headers }, seconds * 1000)
     end,
   },

@@ -39,7 +39,7 @@ typedef struct {
   double cpu_ms;
   double memory;               /* allocated less freed */
   char verdict[80];            /* empty while within the limits */
-  char place[LUA_IDSIZE + 16]; /* where a block was refused, which Lua gives no traceback for */
+  char place[LUA_IDSIZE + 16]; /* the script's line at the time of the verdict */
 } meter;
 
 static const char meters_key; /* in the registry: thread -> meter, with weak keys */
@@ -72,12 +72,16 @@ static bool is_ours(const lua_Debug *frame) {
   return strncmp(frame->source, OUR_CHUNKS, sizeof OUR_CHUNKS - 1) == 0;
 }
 
+static void set_place(meter *m, const lua_Debug *frame) {
+  (void)snprintf(m->place, sizeof m->place, "%s:%d: ", frame->short_src, frame->currentline);
+}
+
 static void note_place(meter *m) {
   lua_Debug frame;
   for (int level = 0; lua_getstack(m->thread, level, &frame); level++) {
     lua_getinfo(m->thread, "Sl", &frame);
     if (frame.currentline < 0 || is_ours(&frame)) continue;
-    (void)snprintf(m->place, sizeof m->place, "%s:%d: ", frame.short_src, frame.currentline);
+    set_place(m, &frame);
     return;
   }
 }
@@ -175,7 +179,8 @@ static void on_event(lua_State *L, lua_Debug *event) {
   charge_memory(L, m);
   check_every(L, m->verdict[0] ? 1 : INSTRUCTIONS_PER_CHECK);
   if (m->verdict[0] && lua_getinfo(L, "Sl", event) && !is_ours(event)) {
-    lua_pushfstring(L, "%s:%d: %s", event->short_src, event->currentline, m->verdict);
+    if (!m->place[0]) set_place(m, event);
+    lua_pushfstring(L, "%s%s", m->place, m->verdict);
     lua_error(L);
   }
 }

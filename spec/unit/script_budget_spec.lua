@@ -70,7 +70,9 @@ describe("a budget", function()
   } do
     it(
       "of CPU time stops " .. name,
-      function() assert.matches("over its CPU time budget of 20 ms", (fault_of({ cpu_ms = 20 }, body))) end
+      function()
+        assert.matches("%.lua:%d+: over its CPU time budget of 20 ms", (fault_of({ cpu_ms = 20 }, body)))
+      end
     )
   end
 
@@ -144,6 +146,7 @@ describe("a budget", function()
     for _, body in ipairs {
       function() sleep "1h" end,
       function() pcall(sleep, "1h") end,
+      function() task.timeout(60000, errors.timeout, sleep, "1h") end,
       function()
         while true do
           pcall(sleep, "1h")
@@ -184,7 +187,7 @@ describe("a budget", function()
       "of memory stops " .. name,
       function()
         assert.matches(
-          "_spec.lua:%d+: over its memory budget of 2048 KiB",
+          "%.lua:%d+: over its memory budget of 2048 KiB",
           (fault_of({ memory = 2 * MIB }, body))
         )
       end

@@ -29,28 +29,25 @@ local function fail() error "oops" end
 describe("a call's view", function()
   it("shows the request", function()
     local seen
-    call_with(
-      {
-        request = function(call)
-          seen = {
-            call.method,
-            call.path,
-            call:query "q r",
-            call:query "e",
-            call:header "x-A",
-            call:headers(),
-            call:body(),
-          }
-          seen.absent = call:query "none" or call:header "none" or call.status
-        end,
-      },
-      {
-        method = "PUT",
-        path = "/t/app/%61dmin?e&q+r=1%262+3&q+r=4",
-        headers = { ["x-a"] = { "1", "2" } },
-        body = "hi",
-      }
-    )
+    call_with({
+      request = function(call)
+        seen = {
+          call.method,
+          call.path,
+          call:query "q r",
+          call:query "e",
+          call:header "x-A",
+          call:headers(),
+          call:body(),
+        }
+        seen.absent = call:query "none" or call:header "none" or call.status
+      end,
+    }, {
+      method = "PUT",
+      path = "/t/app/%61dmin?e&q+r=1%262+3&q+r=4",
+      headers = { ["x-a"] = { "1", "2" } },
+      body = "hi",
+    })
     assert.same({ "PUT", "/t/app/admin", "1&2 3", "", "1", { ["X-A"] = { "1", "2" } }, "hi" }, seen)
   end)
 

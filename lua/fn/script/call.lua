@@ -4,6 +4,7 @@ local errors = require "fn.errors"
 local headers = require "fn.headers"
 local message = require "fn.script.message"
 local nearest = require "fn.config.nearest"
+local percent = require "fn.percent"
 local records = require "fn.script.records"
 
 -- The view's slots. They hold false, never nil, which would send a read to __index.
@@ -44,16 +45,10 @@ local methods = message {
   end,
 }
 
----@param text string
----@return string
-local function unescape(text)
-  return (text:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end))
-end
-
 function methods:query(name)
   local query = call_of(self).url:match "%?([^#]*)" or ""
   for key, value in query:gsub("%+", " "):gmatch "([^&=]+)=?([^&]*)" do
-    if unescape(key) == name then return unescape(value) end
+    if percent.decode(key) == name then return percent.decode(value) end
   end
   return nil
 end
@@ -104,7 +99,7 @@ local fields = {
   app = function(call) return records.view(call.app) end,
   fn = function(call) return records.view(call.fn) end,
   trigger = function(call) return records.view(call.trigger) end,
-  path = function(call) return unescape(call.url:match "^%a+://[^/]*([^?#]*)" or "") end,
+  path = function(call) return percent.decode(call.url:match "^%a+://[^/]*([^?#]*)" or "") end,
   error = function(call) return call.error and errors.with(call.error, {}) end,
   state = function(_, view) return rawset(view, "state", {}).state end,
 }

@@ -7,7 +7,7 @@ local store = require "fn.script.store"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 local timers = require "fn.script.timers"
-local watch = require "fn.script.watch"
+local watches = require "fn.script.watch"
 
 local reloads = metrics.counter {
   name = "fn_reloads_total",
@@ -26,6 +26,18 @@ local reloads = metrics.counter {
 local Host = {}
 Host.__index = Host
 
+---@private
+function Host:watch()
+  local watch = watches.new()
+  self.watcher = task.spawn(watch.run, watch, function() return self.config.files end, function()
+    local _, why_not = self:reload()
+    -- The fault may be in a module that the config in force does not use. Mending that must reload too.
+    for path in (why_not or ""):gmatch "([^%s:]+%.lua):%d" do
+      watch:add(path)
+    end
+  end)
+end
+
 ---@param catalog? fn.Catalog
 ---@return true?, fn.Error?
 function Host:start(catalog)
@@ -34,10 +46,7 @@ function Host:start(catalog)
   local started, err = self.current:start "startup"
   if not started then return nil, err end
   self.running = true
-  if self.config.settings.scripts.watch and self.config.path then
-    local function paths() return self.config.files end
-    self.watcher = task.spawn(watch(paths, function() self:reload() end))
-  end
+  if self.config.settings.scripts.watch and self.config.path then self:watch() end
   return true
 end
 

@@ -1,47 +1,64 @@
 -- Internal. Notices that files have changed. It polls, since editors and Kubernetes replace files and links in
 -- ways that a watch on an inode misses.
+local core = require "fn.core"
 local task = require "fn.task"
 local task_uv = require "fn.task.uv"
 local uv = require "luv"
 
 local POLL_MS = 200
+---File times come from a coarser clock than ours.
+local CLOCK_SLACK_MS = 10
+
+---@class fn.Watch
+---@field private seen table<string, string|false> each path's fingerprint; false until it has been taken
+---@field private read_at number Unix milliseconds when the files were last read
+local Watch = {}
+Watch.__index = Watch
 
 ---@param path string
----@return string
-local function fingerprint(path)
-  local stat = task_uv.call(uv.fs_stat, path)
-  return stat and ("%d %d %d.%d"):format(stat.ino, stat.size, stat.ctime.sec, stat.ctime.nsec) or "absent"
+function Watch:add(path) self.seen[path] = self.seen[path] or false end
+
+---@private
+---@return boolean
+function Watch:changed()
+  local any = false
+  for path, before in pairs(self.seen) do
+    local stat = task_uv.call(uv.fs_stat, path)
+    local changed_at = stat and stat.ctime.sec * 1e3 + stat.ctime.nsec / 1e6 or 0
+    local now = stat and ("%d %d %.3f"):format(stat.ino, stat.size, changed_at) or "absent"
+    if before then
+      any = any or now ~= before
+    else
+      any = any or changed_at > self.read_at - CLOCK_SLACK_MS
+    end
+    self.seen[path] = now
+  end
+  return any
 end
 
----Returns a function that runs until its task is cancelled. A change is reported once the files have been still
----for one round, so that one half written is not loaded.
----@param paths fun(): table<string, true>
+---Runs until its task is cancelled. A change is reported once the files have been still for one round, so that
+---one half written is not loaded.
+---@param paths fun(): table<string, true> asked at each round; a path stays watched
 ---@param on_change fun()
----@return fun()
-return function(paths, on_change)
-  local seen = {}
-  local function changed()
+function Watch:run(paths, on_change)
+  local unsettled = false
+  while true do
     for path in pairs(paths()) do
-      seen[path] = seen[path] or false
+      self:add(path)
     end
-    local any = false
-    for path in pairs(seen) do
-      local now = fingerprint(path)
-      any, seen[path] = any or seen[path] and seen[path] ~= now, now
+    local changed = self:changed()
+    if unsettled and not changed then
+      self.read_at = core.clock.unix_ms()
+      on_change()
     end
-    return any
-  end
-  changed()
-  return function()
-    local unsettled = false
-    while true do
-      task.sleep(POLL_MS)
-      if changed() then
-        unsettled = true
-      elseif unsettled then
-        unsettled = false
-        on_change()
-      end
-    end
+    unsettled = changed
+    task.sleep(POLL_MS)
   end
 end
+
+local M = {}
+
+---@return fn.Watch watch of files that have just been read
+function M.new() return setmetatable({ seen = {}, read_at = core.clock.unix_ms() }, Watch) end
+
+return M

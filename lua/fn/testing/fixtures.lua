@@ -82,8 +82,10 @@ end
 ---@return fn.ContainerInfo
 function M.container(given, settings)
   given = given or {}
-  local pool = M.pool(over(given.pool, { app = given.app, fn = given.fn }), settings)
-  local container = { id = id.new(), state = "idle", memory = pool.memory, cpus = pool.cpus }
+  local state = given.state or "idle"
+  local counted = { app = given.app, fn = given.fn, [state == "frozen" and "idle" or state] = 1 }
+  local pool = M.pool(over(given.pool, counted), settings)
+  local container = { id = id.new(), state = state, memory = pool.memory, cpus = pool.cpus }
   over({ calls = 0, age_ms = 0, idle_ms = 0, start_ms = 0 }, container)
   return over({ app = pool.app, fn = pool.fn, pool = pool }, over(given, container))
 end
