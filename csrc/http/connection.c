@@ -32,6 +32,8 @@ static void on_timer_closed(uv_handle_t *timer) {
 
 void fn_connection_close(fn_connection *c) {
   if (c->phase == FN_PHASE_CLOSED) return;
+  /* A stream without chunks ends at close, so only a reset can tell that it was cut short. */
+  if (c->phase == FN_PHASE_STREAMING && !c->chunked && !c->bodiless) fn_stream_reset_on_close(c->stream);
   c->phase = FN_PHASE_CLOSED;
   fn_sender_stop(&c->sender);
   fn_stream_close(c->stream);

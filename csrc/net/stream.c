@@ -53,6 +53,12 @@ void fn_stream_close(fn_stream *stream) {
   uv_close(&stream->uv.handle, on_closed);
 }
 
+void fn_stream_reset_on_close(fn_stream *stream) {
+  uv_os_fd_t fd = -1;
+  if (uv_fileno(&stream->uv.handle, &fd) == 0)
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+}
+
 static void end(fn_stream *stream, int status) {
   if (!stream->events || stream->ended) return;
   stream->ended = true;

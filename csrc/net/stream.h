@@ -41,6 +41,9 @@ size_t fn_stream_queued(const fn_stream *stream);
 /* Tells the peer that nothing more will be written. Nothing may be queued. */
 void fn_stream_shutdown(fn_stream *stream);
 
+/* Makes fn_stream_close an error to the peer instead of an end. What is still unsent is lost. */
+void fn_stream_reset_on_close(fn_stream *stream);
+
 /* Drops what is queued. Accepts NULL. */
 void fn_stream_close(fn_stream *stream);
 

@@ -142,8 +142,12 @@ local function stream(container, call, head)
     drain(client)
     return reply, err
   end
-  reply.streamed = true
+  reply.streamed, reply.bodiless = true, call.method == "HEAD" or reply.status == 204 or reply.status == 304
   call.responder:open(call, reply)
+  if reply.bodiless then
+    drain(client)
+    return reply
+  end
   repeat
     local piece, ended, code = receive(client, "some", scripts.settings.limits.response_size)
     if not piece then

@@ -10,6 +10,7 @@
 ---@field headers fn.Headers without Content-Length, which the connection adds
 ---@field body? string|fn.Body whoever sends the reply closes it
 ---@field streamed? boolean it has been sent already, through the call's responder
+---@field bodiless? boolean streamed, but its head is all that the client may get
 
 ---A request to the HTTP server.
 ---@class fn.Request
@@ -34,6 +35,7 @@
 ---@field fn fun(self, id: string): fn.Fn?, fn.Error?
 ---@field fn_by_name fun(self, app_id: string, name: string): fn.Fn?, fn.Error?
 ---@field trigger_by_source fun(self, app_id: string, type: string, source: string): fn.Trigger?, fn.Error?
+---@field triggers_of fun(self, app_id: string): fn.Trigger[]?, fn.Error?
 
 ---@class fn.Change
 ---@field kind "app"|"fn"|"trigger"
