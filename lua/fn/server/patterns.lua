@@ -1,0 +1,123 @@
+-- Internal. Trigger sources with parameters, in a tree that is walked once per segment of a path.
+local headers = require "fn.headers"
+local url = require "fn.server.url"
+
+local REST_NAME = "rest"
+
+---@class fn.Pattern
+---@field trigger fn.Trigger
+---@field names string[] of the parameters' headers, in order
+
+---@class fn.PatternNode
+---@field literals table<string, fn.PatternNode>
+---@field parameter? fn.PatternNode
+---@field ends? fn.Pattern for a path that ends here
+---@field rest? fn.Pattern for any path that goes on from here
+
+local M = {}
+
+---@param source string
+---@return (string|false)[]? steps each a literal segment, or false for a parameter; nil unless it is a pattern
+---@return string[] names
+---@return "ends"|"rest" slot
+local function parse(source)
+  local fixed = source:match "^(.*)/%*$"
+  local steps, names, seen = {}, {}, { [REST_NAME] = fixed }
+  for segment in (fixed or source):gmatch "/([^/]*)" do
+    local name = segment:lower():match "^{([%a_][%w_-]*)}$"
+    steps[#steps + 1] = not name and segment
+    if name then
+      if seen[name] then return nil, names, "ends" end
+      seen[name], names[#names + 1] = true, "Fn-Param-" .. name
+    end
+  end
+  if fixed then names[#names + 1] = "Fn-Param-" .. REST_NAME end
+  return names[1] and steps, names, fixed and "rest" or "ends"
+end
+
+---@param triggers fn.Trigger[]
+---@return fn.PatternNode? root nil if no source is a pattern
+function M.compile(triggers)
+  local root
+  for _, trigger in ipairs(triggers) do
+    local steps, names, slot = parse(trigger.source)
+    if steps and trigger.type == "http" then
+      root = root or { literals = {} }
+      local node = root
+      for _, step in ipairs(steps) do
+        local holder, key = step and node.literals or node, step or "parameter"
+        holder[key] = holder[key] or { literals = {} }
+        node = holder[key]
+      end
+      -- IDs grow with time, so of two with one shape the older keeps its calls.
+      if not node[slot] or trigger.id < node[slot].trigger.id then
+        node[slot] = { trigger = trigger, names = names }
+      end
+    end
+  end
+  return root
+end
+
+---Tries a literal, then a parameter, then the rest.
+---@param node fn.PatternNode
+---@param path string
+---@param slash integer? where the next segment's slash is
+---@param values string[] gets the parameters
+---@param count integer how many there are so far
+---@return fn.Pattern?
+local function descend(node, path, slash, values, count)
+  if not slash then return node.ends end
+  local next_slash = path:find("/", slash + 1, true)
+  local segment = url.decode(path:sub(slash + 1, next_slash and next_slash - 1))
+  local literal = node.literals[segment]
+  local found = literal and descend(literal, path, next_slash, values, count)
+  if not found and node.parameter and segment ~= "" then
+    values[count + 1] = segment
+    found = descend(node.parameter, path, next_slash, values, count + 1)
+  end
+  if not found and node.rest then
+    values[count + 1], found = url.decode(path:sub(slash + 1)), node.rest
+  end
+  return found
+end
+
+---@param byte string
+---@return string
+local function escape(byte) return ("%%%02X"):format(byte:byte()) end
+
+---What a header cannot carry stays percent-encoded.
+---@param text string
+---@return string
+local function header_value(text)
+  local unsafe = utf8.len(text) and "[\0-\31\127]" or "[\0-\31\127-\255]"
+  return (text:gsub(unsafe, escape):gsub("^ ", escape):gsub(" $", escape))
+end
+
+---@param root fn.PatternNode
+---@param path string validly percent-encoded, so that %2F stays within its segment
+---@return fn.Trigger?
+---@return fn.Headers? parameters
+function M.match(root, path)
+  local values = {}
+  local pattern = descend(root, path, 1, values, 0)
+  if not pattern then return nil end
+  local block = ""
+  for i, name in ipairs(pattern.names) do
+    block = headers.add(block, name, header_value(values[i]))
+  end
+  return pattern.trigger, block
+end
+
+---@param block fn.Headers a client's
+---@return fn.Headers block without the headers that a function could take for parameters
+function M.without_parameters(block)
+  if not block:find("Fn-Param-", 1, true) then return block end
+  return (
+    block:gsub(
+      "([^:]*):[^\n]*\n",
+      function(name) return (name:find "^Fn%-Param%-" or name:find "^Fn%-Http%-H%-Fn%-Param%-") and "" end
+    )
+  )
+end
+
+return M
