@@ -1,5 +1,7 @@
 -- Internal. Cross-origin requests, answered as Fn answers them.
+local browsers = require "fn.server.access.browsers"
 local headers = require "fn.headers"
+local router = require "fn.server.router"
 
 local M = {}
 
@@ -13,6 +15,13 @@ local function preflight_headers(names)
   return headers.add(block, "Access-Control-Allow-Headers", canonical)
 end
 
+---The dashboard's origin need not be listed. The access guard goes on to judge such a request.
+---@param request fn.Request
+---@return boolean
+local function is_own_page(request)
+  return request.route ~= nil and router.scope(request.route) ~= "public" and browsers.is_same_origin(request)
+end
+
 ---@param settings {origins: string[], headers: string[]}
 ---@return fn.Guard? guard nil if CORS is off
 function M.guard(settings)
@@ -24,7 +33,9 @@ function M.guard(settings)
   return function(request)
     local origin = headers.get(request.headers, "Origin")
     if not origin or origin == "" then return nil end
-    if not any and not listed[origin] then return { status = 403, headers = "" } end
+    if not any and not listed[origin] then
+      return not is_own_page(request) and { status = 403, headers = "" } or nil
+    end
     request.allowed_origin = any and "*" or origin
     if request.method ~= "OPTIONS" then return nil end
     return { status = 200, headers = any and preflight or preflight .. PREFLIGHT_VARY }

@@ -20,6 +20,7 @@ local BAD_PATH = errors.new(400, "Invalid percent-encoding in the path")
 
 ---@class fn.Server: fn.Front
 ---@field settings fn.Settings
+---@field scheme "http"|"https"
 ---@field guards fn.Guard[]
 ---@field observers fun(request: fn.Request, reply: fn.Reply, err: fn.Error?)[] told of each request once it is answered
 ---@field opening? fn.Condition requests wait on it while the node starts
@@ -115,6 +116,22 @@ function Server:open()
   opening:notify_all()
 end
 
+---Serves new connections with the certificate that the files hold now. If it fails, nothing changes.
+---@return true?, string?
+function Server:load_certificate()
+  local https = self.settings.https
+  local tls <close>, why = core.net.tls {
+    server = true,
+    protocol = "http/1.1",
+    certificate_file = https.certificate_file,
+    key_file = https.key_file,
+  }
+  if not tls then return nil, "cannot use the HTTPS certificate: " .. why end
+  self.raw:set_tls(tls)
+  self.scheme = "https"
+  return true
+end
+
 ---@return string[]? addresses where it listens
 ---@return string? why not
 function Server:listen()
@@ -166,6 +183,7 @@ function M.new(settings)
   local limits, timeouts = settings.limits, settings.timeouts
   local self = setmetatable({
     settings = settings,
+    scheme = "http",
     router = router.new(),
     guards = {},
     observers = {},

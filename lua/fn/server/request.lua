@@ -25,6 +25,8 @@ local READ_ERRORS = {
 ---@field left? boolean the client has gone
 ---@field status? integer of the reply, once that has begun
 ---@field allowed_origin? string
+---@field forwarded_origin? string what a trusted proxy says, as is the next
+---@field forwarded_ip? string
 local Request = {}
 Request.__index = Request
 
@@ -36,13 +38,15 @@ local function on_ready(wake, connection) connection:on_ready(wake) end
 function Request:query() return url.query(self.target) end
 
 ---@return string origin the scheme and host that the client used
-function Request:origin() return "http://" .. (headers.get(self.headers, "Host") or "") end
+function Request:origin()
+  return self.forwarded_origin or self.server.scheme .. "://" .. (headers.get(self.headers, "Host") or "")
+end
 
 ---@return string
 function Request:base_url() return self.server.settings.public_url or self:origin() end
 
 ---@return string?
-function Request:client_ip() return self.connection and self.connection:peer() end
+function Request:client_ip() return self.forwarded_ip or self.connection and self.connection:peer() end
 
 ---Waits for the whole body. The caller closes it.
 ---@param limit number
@@ -126,6 +130,7 @@ function Request:open(_, reply)
   if connection:open_stream(reply.status, self:reply_headers(reply)) == false then
     task.await(on_ready, connection)
   end
+  if reply.bodiless then self:answer(reply) end
 end
 
 ---@param piece fn.Body

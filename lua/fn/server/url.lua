@@ -23,6 +23,10 @@ function M.split(target)
   return target, M.decode(mark and target:sub(1, mark - 1) or target)
 end
 
+---@param text string an absolute URL or an origin
+---@return string? authority its host and port, in lower case
+function M.authority(text) return text:lower():match "^%a[%w+.-]*://([^/?#]*)" end
+
 ---The first value of each parameter. One that is empty or cannot be decoded is left out.
 ---@param target string
 ---@return table<string, string>

@@ -27,7 +27,7 @@
 
 ---@type fn.Setting[]
 local all = {}
-for _, section in ipairs { "server", "http", "database", "log", "agent", "host", "driver", "scripts" } do
+for _, section in ipairs { "server", "http", "access", "database", "log", "agent", "host", "driver", "scripts" } do
   local settings = require("fn.config.settings." .. section)
   table.move(settings, 1, #settings, #all + 1, all)
 end

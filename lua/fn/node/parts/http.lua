@@ -1,12 +1,40 @@
 -- Internal. The HTTP server. It binds first, so that a second server on this port stops before it can take the
 -- first one's containers for its own leftovers.
+local access = require "fn.server.access"
 local core = require "fn.core"
 local cors = require "fn.server.cors"
 local id = require "fn.id"
+local log = require "fn.log"
+local networks = require "fn.config.networks"
 local request_metrics = require "fn.server.metrics"
 local servers = require "fn.server"
 local status = require "fn.server.status"
 local uv = require "luv"
+
+---@param node fn.Node
+---@return true?, string?
+local function serve_https(node)
+  table.insert(node.on_sighup, function()
+    local loaded, why = node.server:load_certificate()
+    if not loaded then return log.error("the old certificate stays in force", { error = why }) end
+    log.info("certificate reloaded", { path = node.settings.https.certificate_file })
+  end)
+  return node.server:load_certificate()
+end
+
+---@param node fn.Node
+local function warn_if_open(node)
+  if node.settings.access.token or node.settings.access.tokens then return end
+  for _, address in ipairs(node.addresses) do
+    if not networks.is_loopback(address:match "^%[?(.-)%]?:%d+$") then
+      return log.warn(
+        "listening beyond loopback without a token: whoever reaches this address can use the whole API; "
+          .. "set FN_API_TOKEN",
+        { address = address }
+      )
+    end
+  end
+end
 
 ---@type fn.Part
 return function(node)
@@ -24,12 +52,18 @@ return function(node)
   table.insert(node.fronts, server)
   node:on_stop(function() server:close() end)
   server.guards[#server.guards + 1] = cors.guard(settings.cors)
+  server.guards[#server.guards + 1] = access.guard(node.scripts)
   table.insert(server.observers, request_metrics.observe)
   server:add(status.routes())
 
+  if settings.https.certificate_file then
+    local loaded, why = serve_https(node)
+    if not loaded then return nil, why end
+  end
   local addresses, why = server:listen()
   if not addresses then return nil, why end
   node.addresses = addresses
+  warn_if_open(node)
   id.set_port(tonumber(addresses[1]:match "%d+$") --[[@as integer]])
   return true
 end

@@ -1,0 +1,139 @@
+-- Internal. Who may use the server, and how its clients reach it. No fault quotes a token.
+local networks = require "fn.config.networks"
+
+local SCOPES = { manage = true, read = true, invoke = true }
+local TOKENS_SHAPE = 'write { manage = { "TOKEN", ... }, read = ..., invoke = ... }'
+
+---@param token any
+---@return string?, string?
+local function check_token(token)
+  if token == "" then return nil, "the token, or the file that should hold it, is empty" end
+  if type(token) == "string" and not token:find "[^!-~]" then return token end
+  return nil, "a token is a string of visible ASCII characters, without spaces"
+end
+
+---An empty table is refused: it is what `{ os.getenv "UNSET" }` gives, and it would leave the API open.
+---@param by_scope table
+---@return table<string, string[]>?, string?
+local function check_tokens(by_scope)
+  if next(by_scope) == nil then return nil, "it names no token; " .. TOKENS_SHAPE end
+  local checked = {}
+  for scope, tokens in pairs(by_scope) do
+    if not SCOPES[scope] then return nil, "one of its keys is not a scope; " .. TOKENS_SHAPE end
+    checked[scope] = {}
+    for key, token in pairs(type(tokens) == "table" and tokens or { tokens }) do
+      local valid, why = check_token(token)
+      if math.type(key) ~= "integer" then return nil, ("%s: expected a list of tokens"):format(scope) end
+      if not valid then return nil, ("%s: %s"):format(scope, why) end
+      table.insert(checked[scope], token)
+    end
+    if not checked[scope][1] then return nil, scope .. ": it names no token" end
+  end
+  return checked
+end
+
+---@param guarded boolean
+---@param settings fn.Settings
+---@return boolean?, string?
+local function check_guard(guarded, settings)
+  if not guarded or settings.access.token or settings.access.tokens then return guarded end
+  return nil, "there is no token to ask for; set FN_API_TOKEN or access.tokens"
+end
+
+---@param names string[]
+---@return string[]?, string?
+local function check_hosts(names)
+  for i, name in ipairs(names) do
+    if name ~= "*" and not name:find "^[%w_][%w_.-]*$" then
+      return nil, ("%q is no host name: write it as fn.example.com, without a scheme or a port"):format(name)
+    end
+    names[i] = name:lower():gsub("%.$", "")
+  end
+  return names
+end
+
+---@param texts string[]
+---@return string[]?, string?
+local function check_networks(texts)
+  for _, text in ipairs(texts) do
+    if not networks.parse(text) then
+      return nil, ("%q is no address or range: write 10.0.0.5, 10.0.0.0/8 or fd00::/8"):format(text)
+    end
+  end
+  return texts
+end
+
+---@param path string
+---@param settings fn.Settings
+---@return string?, string?
+local function check_key_file(path, settings)
+  if settings.https.certificate_file then return path end
+  return nil, "a key needs its certificate; set https.certificate_file (FN_HTTPS_CERTIFICATE)"
+end
+
+---@type fn.Setting[]
+return {
+  {
+    key = "access.token",
+    type = "string",
+    -- An empty file counts as unset, which here must be a fault and not an open API.
+    default = function(_, getenv) return getenv "FN_API_TOKEN_FILE" and "" or nil end,
+    shown_default = "none",
+    env = "FN_API_TOKEN",
+    env_file = true,
+    secret = true,
+    reload = true,
+    check = check_token,
+    doc = "A bearer token that allows everything. With any token set, the management API needs one.",
+  },
+  {
+    key = "access.tokens",
+    type = "table",
+    secret = true,
+    reload = true,
+    check = check_tokens,
+    doc = "More tokens: a list under each of the scopes `manage`, `read` and `invoke`.",
+  },
+  {
+    key = "access.guard_invoke",
+    type = "boolean",
+    default = false,
+    env = "FN_GUARD_INVOKE",
+    reload = true,
+    check = check_guard,
+    doc = "Whether `/invoke` needs a token too. `fn invoke` sends none.",
+  },
+  {
+    key = "access.hosts",
+    type = "list",
+    default = {},
+    env = "FN_ALLOWED_HOSTS",
+    reload = true,
+    check = check_hosts,
+    doc = "Host names under which a browser may use the API without a token, or `*`. Addresses, `localhost` "
+      .. "and the host of `public_url` always count.",
+  },
+  {
+    key = "access.trusted_proxies",
+    type = "list",
+    default = {},
+    env = "FN_TRUSTED_PROXIES",
+    reload = true,
+    check = check_networks,
+    doc = "Addresses and CIDR ranges whose `X-Forwarded-*` headers count.",
+  },
+  {
+    key = "https.certificate_file",
+    type = "string",
+    env = "FN_HTTPS_CERTIFICATE",
+    doc = "A PEM file with the certificate and its chain. The server then speaks only HTTPS. SIGHUP reads it again.",
+  },
+  {
+    key = "https.key_file",
+    type = "string",
+    env = "FN_HTTPS_KEY",
+    shown_default = "the certificate's file",
+    check = check_key_file,
+    doc = "A PEM file with its key, which has no passphrase.",
+  },
+}

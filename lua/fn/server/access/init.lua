@@ -1,0 +1,50 @@
+-- Internal. Decides who may use each route, before any of the body is read.
+local browsers = require "fn.server.access.browsers"
+local errors = require "fn.errors"
+local proxies = require "fn.server.access.proxies"
+local router = require "fn.server.router"
+local tokens = require "fn.server.access.tokens"
+
+local NO_TOKEN = errors.new(401, "Authorization required: send the header Authorization: Bearer TOKEN", {
+  headers = "Www-Authenticate: Bearer\r\n",
+})
+local UNKNOWN_TOKEN =
+  errors.new(401, "Invalid token", { headers = 'Www-Authenticate: Bearer error="invalid_token"\r\n' })
+
+---@param scope string
+---@return fn.Error
+local function lacking(scope)
+  return errors.new(403, ("This token does not have the scope %s"):format(scope), {
+    headers = ('Www-Authenticate: Bearer error="insufficient_scope", scope="%s"\r\n'):format(scope),
+  })
+end
+
+local M = {}
+
+---@param scripts {current: fn.Scripts} holds the settings that are in force
+---@return fn.Guard
+function M.guard(scripts)
+  local settings, keyring, trusted
+
+  return function(request)
+    if settings ~= scripts.current.settings then
+      settings = scripts.current.settings
+      keyring, trusted = tokens.keyring(settings.access), proxies.new(settings.access.trusted_proxies)
+    end
+    if trusted then trusted:apply(request) end
+    local allowed, offered
+    if keyring then
+      allowed, offered = keyring:take_from(request)
+    end
+
+    local route = request.route
+    local scope = route and router.scope(route) or "public"
+    if scope == "public" or allowed and allowed[scope] then return nil end
+    if not keyring or scope == "invoke" and not settings.access.guard_invoke then
+      return nil, browsers.refusal(request, settings)
+    end
+    return nil, allowed and lacking(scope) or offered and UNKNOWN_TOKEN or NO_TOKEN
+  end
+end
+
+return M

@@ -1,0 +1,64 @@
+-- Internal. Recognises the server's bearer tokens, and keeps them from going any further.
+local crypto = require "fn.crypto"
+local headers = require "fn.headers"
+
+---Whoever may manage can deploy and call what they like, so that scope holds the others.
+local IMPLIED = { manage = { "manage", "read", "invoke" }, read = { "read" }, invoke = { "invoke" } }
+
+---@alias fn.Scopes table<string, true>
+
+---@class fn.Keyring
+---@field private scopes table<string, fn.Scopes> by token
+local Keyring = {}
+Keyring.__index = Keyring
+
+---Compares with every token, so that the time taken tells nothing of their contents.
+---@private
+---@param candidate string?
+---@return fn.Scopes?
+function Keyring:find(candidate)
+  local found
+  for token, scopes in pairs(self.scopes) do
+    if crypto.equal(token, candidate) then found = scopes end
+  end
+  return found
+end
+
+---Removes each Authorization header that holds one of our tokens, even under another scheme or none.
+---@param request fn.Request
+---@return fn.Scopes? allowed by the first of them that is a bearer token
+---@return boolean offered it has an Authorization header of any kind
+function Keyring:take_from(request)
+  if not headers.get(request.headers, "Authorization") then return nil, false end
+  local allowed
+  request.headers = request.headers:gsub("%f[^\n\0]Authorization: ([^\r]*)\r\n", function(value)
+    local scheme, credentials = value:match "^(%S+)%s+(%S*)"
+    local scopes = self:find(credentials or value)
+    if scheme and scheme:lower() == "bearer" then allowed = allowed or scopes end
+    return scopes and ""
+  end)
+  return allowed, true
+end
+
+local M = {}
+
+---@param access {token: string?, tokens: table<string, string[]>?}
+---@return fn.Keyring? keyring nil if no token is set
+function M.keyring(access)
+  local scopes = {}
+  local function grant(token, scope)
+    scopes[token] = scopes[token] or {}
+    for _, implied in ipairs(IMPLIED[scope]) do
+      scopes[token][implied] = true
+    end
+  end
+  if access.token then grant(access.token, "manage") end
+  for scope, tokens in pairs(access.tokens or {}) do
+    for _, token in ipairs(tokens) do
+      grant(token, scope)
+    end
+  end
+  return next(scopes) and setmetatable({ scopes = scopes }, Keyring)
+end
+
+return M
