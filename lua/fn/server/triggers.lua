@@ -53,30 +53,37 @@ local function exact_hit(trigger, target)
   return trigger, nil, select(2, match(patterns.compile { trigger }, source, target))
 end
 
+---@private
+---@param app fn.App
+---@param source string
+---@param target string
+---@return fn.Trigger?, fn.Error?, fn.Headers?
+function Triggers:find_exact(app, source, target)
+  local trigger, err = self.catalog:trigger_by_source(app.id, "http", source)
+  if not trigger then return nil, err end
+  return exact_hit(trigger, target)
+end
+
 ---@param app fn.App
 ---@param source string the decoded path after the app's name
 ---@param target string the request's
 ---@return fn.Trigger?, fn.Error?
 ---@return fn.Headers? parameters
 function Triggers:find(app, source, target)
-  local seen, trigger, miss = self.indexes[app], nil, nil
+  local seen, miss = self.indexes[app], nil
   if not (seen and seen.root) or seen.exact[source] then
-    trigger, miss = self.catalog:trigger_by_source(app.id, "http", source)
-    if trigger then return exact_hit(trigger, target) end
-    if assert(miss).status ~= 404 then return nil, miss end
+    local trigger, err, parameters = self:find_exact(app, source, target)
+    if not err or err.status ~= 404 then return trigger, err, parameters end
+    miss = err
   end
 
   local index, err = self:index(app)
   if not index then return nil, err end
   if index.exact[source] and not miss then return exact_hit(index.exact[source], target) end
-  local parameters
-  trigger, parameters = match(index.root, source, target)
+  local trigger, parameters = match(index.root, source, target)
   if trigger then return trigger, nil, parameters end
   if miss then return nil, miss end
-  -- Another node may have made it since the list was read.
-  trigger, miss = self.catalog:trigger_by_source(app.id, "http", source)
-  if trigger then return exact_hit(trigger, target) end
-  return nil, miss
+  return self:find_exact(app, source, target) -- another node may have made it since the list was read
 end
 
 local M = {}
