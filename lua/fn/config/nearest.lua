@@ -28,6 +28,9 @@ end
 ---@return string? nearest nil only if there are no valid names
 ---@return number distance how many edits away it is
 return function(name, valid_names)
+  for _, valid in ipairs(valid_names) do
+    if valid == name then return valid, 0 end -- the usual case; measuring every name takes milliseconds
+  end
   local wanted = tostring(name):sub(1, 100):lower()
   local best, least = nil, math.huge
   for _, valid in ipairs(valid_names) do

@@ -42,23 +42,13 @@ function M.status(value, lowest)
   return status --[[@as integer]]
 end
 
----@param name any
----@param valid string[]
----@return string? meant the nearest valid name, unless this one is valid
-function M.correction(name, valid)
-  for _, known in ipairs(valid) do
-    if known == name then return nil end
-  end
-  return (nearest(name, valid))
-end
-
 ---@param name string what the table is
 ---@param options any
 ---@param valid string[]
 function M.options(name, options, valid)
   for key in pairs(M.typed(name, options, "table")) do
-    local meant = M.correction(key, valid)
-    if meant then error(("%s has no field '%s'; did you mean '%s'?"):format(name, key, meant), 0) end
+    local meant = nearest(key, valid)
+    if meant ~= key then error(("%s has no field '%s'; did you mean '%s'?"):format(name, key, meant), 0) end
   end
 end
 

@@ -1,5 +1,5 @@
 -- Internal. Finds the mistakes in a config's `hooks` and `policy` tables.
-local arguments = require "fn.script.arguments"
+local nearest = require "fn.config.nearest"
 local policies = require "fn.script.policies"
 local units = require "fn.config.units"
 
@@ -58,8 +58,8 @@ local function check_section(faults, section, given, names, check)
     return
   end
   for name, value in pairs(given or {}) do
-    local key, meant = ("%s.%s"):format(section, name), arguments.correction(name, names)
-    if not meant then
+    local key, meant = ("%s.%s"):format(section, name), nearest(name, names)
+    if meant == name then
       faults[#faults + 1] = check(key, value)
     else
       faults[#faults + 1] = ("%s: unknown name; did you mean %s.%s?"):format(key, section, meant)
