@@ -5,7 +5,8 @@ return {
   {
     key = "agent.non_blocking",
     type = "boolean",
-    default = false,
+    default = function(settings) return settings.node_type == "pure-runner" end,
+    shown_default = "on a runner",
     env = "FN_ENABLE_NB_RESOURCE_TRACKER",
     doc = "Answer 503 at once when the node is full, instead of queueing.",
   },
