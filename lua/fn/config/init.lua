@@ -100,8 +100,11 @@ end
 ---@return string? faults all of them, one a line
 function M.load(options)
   options = options or {}
-  local getenv = variables.trimming(options.getenv or os.getenv)
-  local path = options.path or getenv "FN_CONFIG" or uv.fs_lstat(DEFAULT_PATH) and DEFAULT_PATH or nil
+  local getenv = options.getenv or os.getenv
+  local path = options.path
+    or variables.trimming(getenv) "FN_CONFIG"
+    or uv.fs_lstat(DEFAULT_PATH) and DEFAULT_PATH
+    or nil
   local faults, found, files = {}, {}, {}
   if path then
     found, files = read_file(path, faults)

@@ -34,6 +34,7 @@ local function names_cell(setting)
     local unit = setting.env_unit and (" (%s)"):format(BARE_NUMBERS[setting.env_unit]) or ""
     names[1] = ("`%s`%s%s"):format(setting.env, unit, setting.env_file and " †" or "")
   end
+  if setting.env_fallback then names[#names + 1] = ("else `%s`"):format(setting.env_fallback) end
   if setting.flag then names[#names + 1] = ("`%s`"):format(setting.flag) end
   return table.concat(names, ", ")
 end

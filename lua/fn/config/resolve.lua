@@ -80,7 +80,7 @@ end
 local function resolve_one(setting, inputs, result)
   local settings, default, default_fault = result.settings, setting.default, nil
   if type(default) == "function" and setting.type ~= "function" then
-    default = default(settings, inputs.getenv)
+    default = default(settings, variables.trimming(inputs.getenv))
   end
   if default ~= nil then
     default, default_fault = accept(setting, default, nil, settings)

@@ -68,6 +68,14 @@ local function read_integer(value)
   return nil, "expected a whole number, got " .. describe(value)
 end
 
+---@param value any
+---@return number?, string?
+local function read_number(value)
+  local number = tonumber(value)
+  if number and number == number then return number end
+  return nil, "expected a number, got " .. describe(value)
+end
+
 ---@type table<string, fun(value: any): any, string?>
 local READERS = {
   string = of_type("string", "a string"),
@@ -75,6 +83,7 @@ local READERS = {
   table = of_type("table", "a table"),
   ["function"] = of_type("function", "a function"),
   integer = read_integer,
+  number = read_number,
   size = units.size,
   time = units.time,
   words = list_of "%S+",

@@ -23,8 +23,7 @@ local FOREIGN = set_of [[
 
 ---Fn's variables for features that have no setting here.
 local UNSUPPORTED = set_of [[
-  FN_GRPC_PORT FN_RUNNER_API_URL FN_RUNNER_ADDRESSES FN_PLACER FN_EXECUTION_HEADROOM FN_ZIPKIN_URL
-  FN_JAEGER_URL FN_PROCESS_COLLECTOR_LIST]]
+  FN_GRPC_PORT FN_RUNNER_API_URL FN_RUNNER_ADDRESSES FN_PLACER FN_EXECUTION_HEADROOM]]
 
 ---@param getenv fun(name: string): string?
 ---@return fun(name: string): string? getenv that trims values and takes an empty one as unset
@@ -36,14 +35,17 @@ function M.trimming(getenv)
 end
 
 ---@param setting fn.Setting
----@param getenv fun(name: string): string?
+---@param raw_getenv fun(name: string): string?
 ---@return string? name of the variable that sets it
 ---@return string? value nil if its file cannot be read
 ---@return string? why_not
-function M.find(setting, getenv)
+function M.find(setting, raw_getenv)
+  local getenv = M.trimming(raw_getenv)
   if not setting.env then return nil end
-  local value = getenv(setting.env)
-  if value then return setting.env, value end
+  for _, name in ipairs { setting.env, setting.env_fallback } do
+    local value = getenv(name) or setting.env_empty and raw_getenv(name) and ""
+    if value then return name, value end
+  end
   local name = setting.env .. "_FILE"
   local path = setting.env_file and getenv(name)
   if not path then return nil end

@@ -2,6 +2,6 @@
 
 ---@type table<string, string[]>
 return {
-  full = { "http", "store", "scripts", "agent", "warm", "calls", "invoke" },
-  api = { "http", "store", "scripts" },
+  full = { "http", "store", "scripts", "agent", "warm", "calls", "invoke", "telemetry" },
+  api = { "http", "store", "scripts", "telemetry" },
 }

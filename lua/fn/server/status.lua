@@ -1,5 +1,4 @@
 -- Internal. The routes that every node serves.
-local metrics = require "fn.metrics"
 local replies = require "fn.server.replies"
 local version = require "fn.version"
 
@@ -8,11 +7,6 @@ local M = {}
 local function ping() return replies.json { ["goto"] = "https://github.com/fnproject/fn", hello = "world!" } end
 
 local function report_version() return replies.json { version = version.fn } end
-
-local function scrape()
-  local kind = "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-  return { status = 200, headers = kind, body = metrics.render() }
-end
 
 ---@param request fn.Request
 local function describe(request)
@@ -24,7 +18,6 @@ function M.routes()
   return {
     { method = "GET", path = "/", scope = "public", handle = ping },
     { method = "GET", path = "/version", scope = "public", handle = report_version },
-    { method = "GET", path = "/metrics", handle = scrape },
     { method = "GET", path = "/openapi.json", scope = "public", handle = describe },
   }
 end

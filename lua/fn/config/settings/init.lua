@@ -3,11 +3,13 @@
 ---A setting's `key` is its dotted path in config.lua and in the loaded `fn.Settings` table.
 ---@class fn.Setting
 ---@field key string
----@field type "string"|"boolean"|"integer"|"size"|"time"|"words"|"list"|"table"|"function"
+---@field type "string"|"boolean"|"integer"|"number"|"size"|"time"|"words"|"list"|"table"|"function"
 ---@field doc string
 ---@field default? any as config.lua would give it, or a function(settings, getenv) of the settings before it
 ---@field shown_default? string how the manual describes a computed default
 ---@field env? string the variable that sets it
+---@field env_fallback? string a variable that is read if `env` is unset
+---@field env_empty? boolean an empty variable is a value, and does not mean the default
 ---@field env_file? boolean `{env}_FILE` may name a file that holds the value
 ---@field env_unit? "ms"|"duration"|"MiB" what a bare number in the variable means; "duration" is Go's syntax
 ---@field env_signed? boolean a negative number in the variable means 0
@@ -27,7 +29,18 @@
 
 ---@type fn.Setting[]
 local all = {}
-for _, section in ipairs { "server", "http", "access", "database", "log", "agent", "host", "driver", "scripts" } do
+for _, section in ipairs {
+  "server",
+  "http",
+  "access",
+  "database",
+  "log",
+  "agent",
+  "host",
+  "driver",
+  "scripts",
+  "telemetry",
+} do
   local settings = require("fn.config.settings." .. section)
   table.move(settings, 1, #settings, #all + 1, all)
 end

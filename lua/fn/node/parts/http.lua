@@ -6,7 +6,6 @@ local cors = require "fn.server.cors"
 local id = require "fn.id"
 local log = require "fn.log"
 local networks = require "fn.config.networks"
-local request_metrics = require "fn.server.metrics"
 local servers = require "fn.server"
 local status = require "fn.server.status"
 local uv = require "luv"
@@ -53,7 +52,6 @@ return function(node)
   node:on_stop(function() server:close() end)
   server.guards[#server.guards + 1] = cors.guard(settings.cors)
   server.guards[#server.guards + 1] = access.guard(node.scripts)
-  table.insert(server.observers, request_metrics.observe)
   server:add(status.routes())
 
   if settings.https.certificate_file then

@@ -1,0 +1,45 @@
+-- Internal. A line for each request. Queries, headers and bodies carry secrets, so they are left out.
+local body = require "fn.body"
+local latency = require "fn.telemetry.latency"
+local output = require "fn.log.output"
+
+local MAX_PATH_BYTES = 1024
+
+---@class fn.Request
+---@field logged_client? string
+
+---The connection is given up with the reply, so its peer is noted before.
+---@param request fn.Request
+local function note_client(request) request.logged_client = request:client_ip() end
+
+---@param request fn.Request
+---@param reply fn.Reply
+---@param err fn.Error?
+local function write_line(request, reply, err)
+  local call = request.call or nil
+  local sent_whole = not reply.streamed and not (call and call.detached) and request.status == reply.status
+  output.write("info", "request", {
+    client_ip = request.logged_client,
+    method = request.method,
+    path = request.target:match("^[^?#]*"):sub(1, MAX_PATH_BYTES),
+    status = request.status or reply.status,
+    bytes = sent_whole and body.size(reply.body) or nil,
+    duration_ms = math.floor(latency(request) * 1000) / 1000,
+    cause = err and err.cause,
+    call_id = call and call.id,
+    app_id = call and call.app.id,
+    fn_id = call and call.fn.id,
+    fn_request_id = call and call.request_id,
+    trace_id = request.span and request.span.trace.trace_id,
+  })
+end
+
+local M = {}
+
+---@param server fn.Server
+function M.attach(server)
+  table.insert(server.guards, 1, note_client)
+  table.insert(server.observers, write_line)
+end
+
+return M

@@ -1,0 +1,13 @@
+-- Internal.
+local task = require "fn.task"
+
+local now = task.now
+
+---How long a request's client waited. Observers hear of a detached call only once it has run.
+---@param request fn.Request one that has just been reported to the observers
+---@return number ms
+return function(request)
+  local call, elapsed = request.call, now() - request.began
+  if call and call.detached and request.status == 202 then return elapsed - call.run_ms end
+  return elapsed
+end

@@ -1,0 +1,107 @@
+-- Internal. /metrics, and the node's own figures in it.
+local calls = require "fn.telemetry.metrics.calls"
+local core = require "fn.core"
+local metrics = require "fn.metrics"
+local requests = require "fn.telemetry.metrics.requests"
+local task = require "fn.task"
+local version = require "fn.version"
+
+local TEXT_FORMAT = "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+
+---Declares a gauge that is read at each scrape.
+---@param name string
+---@param help string
+---@param read fun(): number
+local function level(name, help, read)
+  metrics.gauge { name = name, help = help, collect = function(gauge) gauge:with():set(read()) end }
+end
+
+---@param node fn.Node
+local function declare_runtime(node)
+  local server, used = node.server, core.body.used
+  level("fn_tasks", "Tasks that have not ended.", task.count)
+  level(
+    "fn_lua_heap_bytes",
+    "Lua's memory, garbage included.",
+    function() return collectgarbage "count" * 1024 end
+  )
+  level("fn_body_memory_bytes", "Bodies held in memory.", used)
+  level("fn_body_disk_bytes", "Bodies held in files.", function() return select(2, used()) end)
+  level("fn_http_connections", "Open connections of clients.", function() return server.raw:connections() end)
+  local about = metrics.gauge {
+    name = "fn_build_info",
+    help = "Always 1; the labels tell what runs.",
+    labels = { "version", "node_type" },
+  }
+  about:with(version.release, node.settings.node_type):set(1)
+end
+
+---@param ledger fn.Ledger
+local function declare_capacity(ledger)
+  level("fn_util_mem_used", "Bytes that containers have reserved.", function() return ledger:used() end)
+  level("fn_util_mem_avail", "Bytes that are left to reserve.", function() return ledger:free() end)
+  level("fn_util_cpu_used", "Milli-CPUs that are reserved.", function() return select(2, ledger:used()) end)
+  level("fn_util_cpu_avail", "Milli-CPUs that are left.", function() return select(2, ledger:free()) end)
+end
+
+---@param agent fn.Agent
+---@return integer
+local function count_busy(agent)
+  local busy = 0
+  for pool in pairs(agent.populated) do
+    busy = busy + pool.count.busy
+  end
+  return busy
+end
+
+---@param node fn.Node
+local function count_calls(node)
+  local agent, observer = node.agent, calls.observer(node.agent ~= nil)
+  table.insert(node.call_observers, observer)
+  level("fn_queued", "Calls that wait for a container.", function() return agent and agent.waiting or 0 end)
+  level(
+    "fn_running",
+    "Calls that have a container; on an lb, those being placed too.",
+    function() return agent and count_busy(agent) or observer.under_way() end
+  )
+end
+
+---@param names string[] of the other processes to report
+---@return fn.Route
+local function scrape_route(names)
+  -- Loaded by the first scrape, since many servers never get one.
+  local processes ---@type fn.ProcessMetrics?
+  local function scrape()
+    processes = processes or require("fn.telemetry.metrics.processes").new(names)
+    processes:refresh()
+    return { status = 200, headers = TEXT_FORMAT, body = metrics.render() }
+  end
+  return { method = "GET", path = "/metrics", handle = scrape }
+end
+
+local M = {}
+
+---@param node fn.Node
+function M.attach(node)
+  local settings = node.settings.metrics
+  local expiring = { requests.attach(node.server) } ---@type fun()[]
+  declare_runtime(node)
+  if node.backend then count_calls(node) end
+  if node.agent then
+    declare_capacity(node.agent.ledger)
+    expiring[2] = require("fn.telemetry.metrics.containers").attach(node)
+  end
+  node.server:add { scrape_route(settings.processes) }
+
+  local sweeper = task.spawn(function()
+    while true do
+      task.sleep(settings.expiry)
+      for _, expire in ipairs(expiring) do
+        expire()
+      end
+    end
+  end)
+  node:on_stop(function() sweeper:cancel() end)
+end
+
+return M
