@@ -7,7 +7,8 @@ describe("a container's output", function()
   local settings, lines, outputs, source, stream
 
   before_each(function()
-    settings, lines = { log = {}, limits = { log_size = 1 << 20, log_line = 64 } }, {}
+    settings, lines =
+      { log = {}, timeouts = { output = 0 }, limits = { log_size = 1 << 20, log_line = 64 } }, {}
     outputs = output.new {
       settings = function() return settings end,
       on_line = function(line, call_id, from)
@@ -70,6 +71,69 @@ describe("a container's output", function()
     wait.sleep(120)
     stream.stdout "second\n"
     assert.same({ "1:unfinished", "2:second" }, lines)
+  end)
+
+  describe("between calls back to back", function()
+    local function begin(call_id) wait.run(stream.begin_call, stream, call_id) end
+    local function print_soon(text)
+      wait.background(function()
+        wait.sleep(5)
+        stream.stdout(text)
+      end)
+    end
+
+    before_each(function() settings.timeouts.output = 200 end)
+
+    it("waits for the lines of a container that prints", function()
+      for call = 1, 3 do
+        begin(tostring(call))
+        stream:end_call()
+        print_soon("late\n")
+      end
+      begin "4"
+      assert.same({ "1:late", "2:late", "3:late" }, lines)
+    end)
+
+    it("waits once for a container that turns out to be silent, and again after a failure", function()
+      local waits = {}
+      for call = 1, 5 do
+        begin(tostring(call))
+        waits[call] = stream.waited_ms > 0
+        stream:end_call(call == 4)
+        if call == 4 then print_soon "trace\n" end
+      end
+      assert.same({ false, true, false, false, true }, waits)
+      assert.same({ "4:trace" }, lines)
+    end)
+
+    it("gives up on a container that never pauses", function()
+      begin "1"
+      stream:end_call()
+      local printer = wait.background(function()
+        while true do
+          stream.stdout "more\n"
+          wait.sleep(1)
+        end
+      end)
+      finally(function() printer:cancel() end)
+      wait.within(nil, "the next call", stream.begin_call, stream, "2")
+      assert.equal("1:more", lines[1])
+    end)
+
+    it("follows an FDK's frame lines instead, on each channel", function()
+      source.app.config = { FN_LOGFRAME_NAME = "call", FN_LOGFRAME_HDR = "Fn-Call-Id" }
+      stream = outputs:open(source)
+      local first, second = ("A"):rep(26), ("B"):rep(26)
+      begin(first)
+      stream.stdout("\ncall=" .. first .. "\n")
+      stream.stderr("\ncall=" .. first .. "\n")
+      stream:end_call()
+      begin(second)
+      assert.equal(0, stream.waited_ms)
+      stream.stdout("late\ncall=" .. second .. "\ncall=other\n")
+      stream.stderr "later\n"
+      assert.same({ first .. ":late", second .. ":call=other", first .. ":later" }, lines)
+    end)
   end)
 
   it("caps each call and each stretch between calls, with one notice", function()

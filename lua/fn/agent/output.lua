@@ -1,6 +1,7 @@
 -- Internal. What containers print: cut into lines, capped, given to their calls, and passed on.
 local collectors = require "fn.agent.collectors"
 local log = require "fn.log"
+local pacing = require "fn.agent.pacing"
 local task = require "fn.task"
 local timers = require "fn.task.timers"
 
@@ -11,6 +12,7 @@ local M = {}
 ---The engine delivers output after the function's reply, so a call keeps what comes this soon after its end.
 local GRACE_MS = 100
 local TAIL_BYTES = 2048
+local ID_BYTES = 26
 local TRUNCATED = "-----max log size %d bytes exceeded, truncating log-----"
 
 ---@alias fn.OutputChannel "stdout"|"stderr"
@@ -31,6 +33,10 @@ local TRUNCATED = "-----max log size %d bytes exceeded, truncating log-----"
 ---@field package options fn.OutputOptions
 ---@field package source fn.OutputSource
 ---@field package feed? fn.SyslogFeed
+---@field waited_ms number what the latest call waited for the output of the one before
+---@field package pacer fn.Pacer
+---@field package frame_prefix? string how the lines begin in which its FDK names each call
+---@field package framed table<fn.OutputChannel, string> the call that the latest such line named
 ---@field package call_id string|false
 ---@field package grace_ends number|false set from a call's end until the next stretch
 ---@field package taken integer bytes of this stretch, the dropped ones included
@@ -45,12 +51,36 @@ Stream.__index = Stream
 ---@return boolean
 local function is_logged(settings) return log.enabled.debug and not settings.log.hide_function_output end
 
+---An FDK prints `NAME=value` before each call if its configuration gives a name and a request header.
+---@param source fn.OutputSource
+---@return string?
+local function find_frame_prefix(source)
+  local function configured(name) return (source.fn.config or {})[name] or (source.app.config or {})[name] end
+  local name, header = configured "FN_LOGFRAME_NAME", configured "FN_LOGFRAME_HDR"
+  return name and header and header:lower() == "fn-call-id" and name .. "=" or nil
+end
+
+---@param stream fn.OutputStream
+---@param line string
+---@return string? call_id
+local function read_frame(stream, line)
+  local prefix = stream.frame_prefix
+  return prefix
+      and #line == #prefix + ID_BYTES
+      and line:sub(1, #prefix) == prefix
+      and line:match("^%w+$", #prefix + 1)
+    or nil
+end
+
 ---@param stream fn.OutputStream
 ---@param channel fn.OutputChannel
 ---@param line string
 local function emit(stream, channel, line)
   if line == "" then return end
-  local options, source, call_id = stream.options, stream.source, stream.call_id or nil
+  local frame = read_frame(stream, line)
+  if frame then stream.framed[channel] = frame end
+  local options, source = stream.options, stream.source
+  local call_id = stream.call_id and (stream.framed[channel] or stream.call_id) or nil
   if is_logged(options.settings()) then
     local fields = { app_id = source.app.id, fn_id = source.fn.id, image = source.fn.image }
     if call_id then
@@ -61,7 +91,7 @@ local function emit(stream, channel, line)
     log.debug(line, fields)
   end
   if stream.feed then stream.feed:send(channel, line) end
-  if options.on_line then options.on_line(line, call_id, source) end
+  if options.on_line and not frame then options.on_line(line, call_id, source) end
 end
 
 ---@param stream fn.OutputStream
@@ -144,6 +174,7 @@ local function receive(stream, channel, bytes)
   remember(stream, bytes)
   local settings = stream.options.settings()
   if stream.closed or not (stream.feed or stream.options.on_line or is_logged(settings)) then return end
+  stream.pacer:on_output()
   if stream.grace_ends and now() > stream.grace_ends then end_grace(stream) end
 
   local limits = settings.limits
@@ -160,13 +191,28 @@ local function receive(stream, channel, bytes)
   end
 end
 
+---May first wait, for `timeouts.output` at most, until the previous call's output has come.
 ---@param call_id string
-function Stream:begin_call(call_id) begin_stretch(self, call_id) end
+function Stream:begin_call(call_id)
+  local framed = self.framed
+  if not (framed.stdout and framed.stderr) then
+    self.waited_ms = self.pacer:await_output(self.options.settings().timeouts.output)
+  else
+    self.waited_ms = 0
+  end
+  begin_stretch(self, call_id)
+end
 
-function Stream:end_call()
-  self.grace_ends = now() + GRACE_MS
+---@param failed? boolean
+function Stream:end_call(failed)
+  local time = now()
+  self.grace_ends = time + GRACE_MS
+  self.pacer:on_call_end(time, failed)
   flush_after_grace(self)
 end
+
+---Passes on the unfinished lines.
+function Stream:flush() flush(self) end
 
 ---The last 2 KiB that the container printed, whatever the cap dropped.
 ---@return string
@@ -193,6 +239,10 @@ function Outputs:open(source)
     options = self.options,
     source = source,
     feed = self.collectors:feed(source.app, source.fn),
+    pacer = pacing.new(),
+    waited_ms = 0,
+    frame_prefix = find_frame_prefix(source),
+    framed = {},
     call_id = false,
     grace_ends = false,
     taken = 0,

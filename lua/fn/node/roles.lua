@@ -2,6 +2,6 @@
 
 ---@type table<string, string[]>
 return {
-  full = { "http", "store", "scripts", "agent", "warm", "calls", "invoke", "telemetry" },
-  api = { "http", "store", "scripts", "telemetry" },
+  full = { "http", "store", "scripts", "agent", "warm", "calls", "invoke", "records", "ui", "telemetry" },
+  api = { "http", "store", "scripts", "records", "ui", "telemetry" },
 }

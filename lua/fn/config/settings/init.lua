@@ -39,6 +39,7 @@ for _, section in ipairs {
   "host",
   "driver",
   "scripts",
+  "records",
   "telemetry",
 } do
   local settings = require("fn.config.settings." .. section)

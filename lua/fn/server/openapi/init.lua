@@ -4,7 +4,7 @@ local router = require "fn.server.router"
 local version = require "fn.version"
 
 ---The modules in this folder that return an fn.RouteGroup.
-local GROUPS = { "status", "management", "invoke", "health" }
+local GROUPS = { "status", "management", "invoke", "health", "records" }
 
 ---Path parameters, the tag, `security` and the replies that any route can give are added to each operation.
 ---@class fn.RouteGroup

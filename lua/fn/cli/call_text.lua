@@ -1,0 +1,25 @@
+-- Internal. The words for a call's record that `call`, `logs` and `status` share.
+
+local M = {}
+
+---@param app_name string?
+---@param name string?
+---@param id string
+---@return string
+function M.function_name(app_name, name, id) return app_name and name and app_name .. "/" .. name or id end
+
+---@param call table
+---@return string
+function M.cause(call)
+  return call.exit_code and ("%s (exit code %d)"):format(call.cause, call.exit_code) or call.cause
+end
+
+---@param call table
+---@param log string
+---@return string? detail without the container's last output, if the log shows that
+function M.detail(call, log)
+  if not call.detail or log == "" then return call.detail end
+  return (call.detail:gsub("; its last output: .*", ""))
+end
+
+return M

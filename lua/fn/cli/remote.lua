@@ -1,0 +1,147 @@
+-- Internal. How a command asks a running server.
+local address = require "fn.config.address"
+local core = require "fn.core"
+local errors = require "fn.errors"
+local json = require "fn.json"
+local task = require "fn.task"
+local terminal = require "fn.cli.terminal"
+local variables = require "fn.config.variables"
+
+local TIMEOUT_MS, MAX_REPLY_BYTES = 10000, 256 << 20
+local TIMED_OUT = errors.new(504, "no answer within 10 s")
+local LOOPBACK_FOR = { ["0.0.0.0"] = "127.0.0.1", ["::"] = "::1" }
+
+---@class fn.Remote
+---@field url string
+---@field private token? string
+---@field private ca? string a certificate file to trust
+---@field private direct boolean no proxy is to be used
+local Remote = {}
+Remote.__index = Remote
+
+---@param text string
+---@return string
+local function encode(text)
+  return (text:gsub("[^%w_-]", function(byte) return ("%%%02X"):format(byte:byte()) end))
+end
+
+---@param wake function
+---@param request fn.CurlRequest
+---@return fn.Transfer?
+local function start(wake, request)
+  local transfer, why = core.curl.request(request, wake)
+  if not transfer then wake(nil, why) end
+  return transfer
+end
+
+---@private
+---@param status integer
+---@param answer any
+---@return string
+function Remote:explain(status, answer)
+  if status == 401 then
+    return self.token and "the server does not accept FN_API_TOKEN"
+      or "the server needs a token: set FN_API_TOKEN"
+  end
+  local message = type(answer) == "table" and answer.message
+  if type(message) ~= "string" or message:find "^Path not found" then
+    return ("%s does not answer as fnserver does (status %d)"):format(self.url, status)
+  end
+  return type(answer.detail) == "string" and ("%s: %s"):format(message, answer.detail) or message
+end
+
+---@param segments string[] of the path below /v2
+---@param query? table<string, string>
+---@return table? answer
+---@return string? why_not
+---@return boolean? passing it may work if tried again
+function Remote:get(segments, query)
+  local url, separator = self.url .. "/v2", "?"
+  for _, segment in ipairs(segments) do
+    url = url .. "/" .. encode(segment)
+  end
+  for name, value in pairs(query or {}) do
+    url, separator = ("%s%s%s=%s"):format(url, separator, name, encode(value)), "&"
+  end
+  local status, text = task.timeout(TIMEOUT_MS, TIMED_OUT, task.await, start, {
+    method = "GET",
+    url = url,
+    headers = "Accept: application/json\n"
+      .. (self.token and ("Authorization: Bearer %s\n"):format(self.token) or ""),
+    ca = self.ca,
+    direct = self.direct,
+    max_size = MAX_REPLY_BYTES,
+  })
+  if not status then
+    local advice = "if the server has another address or name, give --url or FN_API_URL"
+    return nil, ("cannot reach %s: %s; %s"):format(self.url, text, advice), true
+  end
+  local answer = json.decode(text)
+  if status == 200 and type(answer) == "table" then return answer end
+  return nil, self:explain(status, answer), status >= 500
+end
+
+---@param settings fn.Settings
+---@return string url at which a server with these settings is reached from its own host
+local function own_url(settings)
+  local place = assert(address.parse(settings.listen[1]))[1]
+  local ip = LOOPBACK_FOR[place.ip] or place.ip
+  local host = ip:find ":" and ("[%s]"):format(ip) or ip
+  local scheme = settings.https.certificate_file and "https" or "http"
+  -- A certificate more often names localhost than its address.
+  if scheme == "https" and place.ip ~= settings.listen[1]:match "[%d.]*" and ip == "127.0.0.1" then
+    host = "localhost"
+  end
+  return ("%s://%s:%d"):format(scheme, host, place.port or settings.port)
+end
+
+---@param args table
+---@param config fn.Config
+---@return fn.Remote?, string?
+local function locate(args, config)
+  local settings, flags = config.settings, args.settings or {}
+  local given = args.url or not (flags.port or flags.listen) and variables.trimming(os.getenv) "FN_API_URL"
+  local url = given and given:gsub("/+$", ""):gsub("/v2$", "") or own_url(settings)
+  local host = url:match "^https?://([^/@?#%c ]+)[^@?#%c ]*$"
+  if not host then
+    return nil,
+      ("%s must be a URL such as http://127.0.0.1:8080"):format(args.url and "--url" or "FN_API_URL")
+  end
+  -- The tokens in config.lua are for the server that it describes, and go to no other.
+  local tokens = not given and settings.access.tokens or {}
+  local may_send = not given or config.sources["access.token"]:find "^FN_"
+  local token = may_send and settings.access.token or (tokens.read or tokens.manage or {})[1]
+  host = host:gsub(":%d+$", "")
+  local direct = not given or host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
+  return (
+    setmetatable({ url = url, token = token, ca = settings.https.certificate_file, direct = direct }, Remote)
+  )
+end
+
+local M = {}
+
+---@param parser table
+function M.define(parser)
+  parser:option(
+    "--url",
+    "The server to ask. By default FN_API_URL, else the one that these settings describe."
+  )
+end
+
+---@param body fun(remote: fn.Remote, args: table): true?, string?
+---@return fun(args: table, config: fn.Config): integer run for an fn.Command
+function M.command(body)
+  return function(args, config)
+    local remote, why = locate(args, config)
+    local done
+    if remote then
+      done, why = task.run(body, remote, args)
+    end
+    if not done then
+      terminal.warn(why --[[@as string]])
+    end
+    return done and 0 or 1
+  end
+end
+
+return M

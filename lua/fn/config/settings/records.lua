@@ -1,0 +1,58 @@
+-- Internal. What is remembered of calls.
+
+---@type fn.Setting[]
+return {
+  {
+    key = "records.enabled",
+    type = "boolean",
+    default = true,
+    env = "FN_RECORDS",
+    doc = "Keep records and logs of recent calls in memory, and serve them.",
+  },
+  {
+    key = "records.count",
+    type = "integer",
+    default = 1000,
+    min = 2,
+    max = 100000,
+    env = "FN_RECORDS_COUNT",
+    doc = "Records of ended calls: half for successes, half for failures.",
+  },
+  {
+    key = "records.memory",
+    type = "size",
+    default = "2MiB",
+    min = 64 << 10,
+    env = "FN_RECORDS_MEMORY",
+    doc = "Memory for those records and their logs, divided in the same way. A record takes about 1 KiB.",
+  },
+  {
+    key = "records.log_size",
+    type = "size",
+    default = "64KiB",
+    env = "FN_RECORDS_LOG_SIZE",
+    doc = "The end of a call's output that its record keeps, up to an eighth of `records.memory`. 0 keeps none.",
+  },
+  {
+    key = "records.max_age",
+    type = "time",
+    default = "24h",
+    env = "FN_RECORDS_MAX_AGE",
+    env_unit = "duration",
+    zero_is = "none",
+    doc = "Older records are dropped. 0 keeps them until their room is needed.",
+  },
+  {
+    key = "timeouts.output",
+    type = "time",
+    default = function(settings)
+      return settings.records.enabled and settings.records.log_size > 0 and 20 or 0
+    end,
+    shown_default = "20ms; 0 if records keep no output",
+    max = 1000,
+    env = "FN_OUTPUT_TIMEOUT",
+    env_unit = "duration",
+    reload = true,
+    doc = "The longest wait between two calls for a container's late output. 0 never waits.",
+  },
+}

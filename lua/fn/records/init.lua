@@ -1,0 +1,201 @@
+-- Internal. Remembers recent calls and what they printed. Nothing is formatted until someone asks.
+local core = require "fn.core"
+local logs = require "fn.records.log"
+local shelves = require "fn.records.shelf"
+
+---What a record's table and a log's take in memory, without their texts.
+local RECORD_BYTES, LOG_BYTES = 900, 500
+
+---A call's fields of the same names. The table is used again once its shelf has dropped it, so none may be kept
+---across a wait. An absent value is false, which keeps its place in the table.
+---@class fn.CallRecord: fn.Shelved
+---@field id string
+---@field app_id string
+---@field app_name string|false
+---@field fn_id string
+---@field fn_name string|false
+---@field image string
+---@field container_id string|false
+---@field cold boolean
+---@field placed boolean
+---@field created_at integer
+---@field status integer|false of the reply; false while the call is under way
+---@field error fn.Error|false
+---@field duration_ms number|false
+---@field queue_ms number
+---@field pull_ms number
+---@field start_ms number
+---@field thaw_ms number
+---@field run_ms number
+---@field cpu_ms number|false
+---@field peak_memory integer|false
+---@field log fn.CallLog|false
+---@field revision integer|false when it last printed or failed, on the recorder's count
+
+---@class fn.Recorder
+---@field private active table<string, fn.Call> by id
+---@field private logs table<string, fn.CallLog> of the active calls
+---@field private revisions table<string, integer> of the active calls
+---@field private start_logs table<string, fn.CallLog|false> by container; false once its first call has taken it
+---@field private successes fn.Shelf a row for each function
+---@field private failures fn.Shelf a row for each function and cause, so that a flood of refusals spares a crash
+---@field private log_size integer
+---@field private late? fn.CallRecord the one that last got a line after its end
+---@field private revision integer
+local Recorder = {}
+Recorder.__index = Recorder
+
+---@param record table
+---@param call fn.Call
+---@param log fn.CallLog|false
+---@param revision integer|false
+---@return fn.CallRecord
+local function fill(record, call, log, revision)
+  local app, fn = call.app, call.fn
+  record.id, record.created_at, record.log, record.revision = call.id, call.created_at, log, revision
+  record.app_id, record.app_name = app.id, app.name or false
+  record.fn_id, record.fn_name, record.image = fn.id, fn.name or false, fn.image
+  record.container_id, record.cold, record.placed = call.container_id or false, call.cold, call.placed
+  record.status, record.error = call.status or false, call.error or false
+  record.duration_ms, record.queue_ms, record.run_ms = call.duration_ms or false, call.queue_ms, call.run_ms
+  record.pull_ms, record.start_ms, record.thaw_ms = call.pull_ms, call.start_ms, call.thaw_ms
+  record.cpu_ms, record.peak_memory = call.cpu_ms or false, call.peak_memory or false
+  return record
+end
+
+---@param log fn.CallLog|false
+---@param err fn.Error|false|nil
+---@return integer
+local function bytes_of(log, err)
+  return RECORD_BYTES
+    + (log and LOG_BYTES + log.size or 0)
+    + (err and #err.message + #(err.detail or "") or 0)
+end
+
+---@private
+---@return integer
+function Recorder:next_revision()
+  self.revision = self.revision + 1
+  return self.revision
+end
+
+---What a container printed while it started begins the log of each call that waited for it.
+---@private
+---@param call fn.Call
+---@return fn.CallLog?
+function Recorder:start_log(call)
+  local log = call.cold and self.start_logs[call.container_id]
+  if not log then return nil end
+  if call.admitted then self.start_logs[call.container_id] = false end
+  return log.size > 0 and log:copy() or nil
+end
+
+---@param call fn.Call
+function Recorder:began(call) self.active[call.id] = call end
+
+---@param call fn.Call
+function Recorder:ended(call)
+  local id, err = call.id, call.error
+  local log, revision = self.logs[id], self.revisions[id] ---@type fn.CallLog|false|nil, integer|false
+  self.active[id] = nil
+  if log then
+    self.logs[id], self.revisions[id] = nil, nil
+  else
+    log = call.cold and self:start_log(call) or false
+  end
+  if err or log and not revision then revision = self:next_revision() end
+  local record = err and self.failures:add(call.fn.id .. (err.cause or ""), bytes_of(log, err))
+    or self.successes:add(call.fn.id, log and bytes_of(log) or RECORD_BYTES)
+  fill(record, call, log, revision or false)
+end
+
+---@private
+---@param line string
+---@param call_id string
+---@param fn_id string
+function Recorder:add_late_line(line, call_id, fn_id)
+  local record = self.late
+  if not (record and record.id == call_id) then
+    local function is_it(candidate) return candidate.id == call_id end
+    record = self.successes:search(is_it, fn_id) or self.failures:search(is_it)
+    self.late = record
+  end
+  if not (record and record.row and record.fn_id == fn_id) then return end
+  local log = record.log or logs.new(self.log_size)
+  log:add(line)
+  record.log, record.revision = log, self:next_revision()
+  local shelf = record.error and self.failures or self.successes
+  shelf:resize(record, bytes_of(log, record.error))
+end
+
+---A function can name any call in a frame line, so a line counts only for calls of the function that printed it.
+---@param line string
+---@param call_id string?
+---@param source fn.OutputSource
+function Recorder:on_output(line, call_id, source)
+  if self.log_size == 0 then return end
+  if not call_id then
+    local log = self.start_logs[source.container_id]
+    if log then log:add(line) end
+    return
+  end
+  local call = self.active[call_id]
+  if not call then return self:add_late_line(line, call_id, source.fn.id) end
+  if call.fn.id ~= source.fn.id then return end
+  local log = self.logs[call_id] or self:start_log(call) or logs.new(self.log_size)
+  log:add(line)
+  self.logs[call_id], self.revisions[call_id] = log, self:next_revision()
+end
+
+---@param container fn.Container
+function Recorder:on_transition(container)
+  local state = container.state
+  if state == "starting" then
+    self.start_logs[container.id] = logs.new(self.log_size)
+  elseif state == "removing" and container.output then
+    container.output:flush()
+  elseif state == "gone" then
+    self.start_logs[container.id] = nil
+  end
+end
+
+---Visits the calls under way, then the ended ones, until `visit` returns true. `visit` must not wait.
+---@param visit fun(record: fn.CallRecord): boolean?
+---@return fn.CallRecord? found
+function Recorder:search(visit)
+  for id, call in pairs(self.active) do
+    local record = fill({}, call, self.logs[id] or false, self.revisions[id] or false)
+    if visit(record) then return record end
+  end
+  return self.failures:search(visit) or self.successes:search(visit)
+end
+
+---@param unwanted fun(record: fn.CallRecord): boolean
+function Recorder:drop(unwanted)
+  for _, shelf in ipairs { self.successes, self.failures } do
+    shelf:search(function(record)
+      if unwanted(record) then shelf:remove(record) end
+    end)
+  end
+end
+
+local M = {}
+
+---@param settings {count: integer, memory: integer, log_size: integer}
+---@return fn.Recorder
+function M.new(settings)
+  local count, bytes = settings.count // 2, settings.memory // 2
+  return setmetatable({
+    active = {},
+    logs = {},
+    revisions = {},
+    start_logs = {},
+    successes = shelves.new(count, bytes),
+    failures = shelves.new(count, bytes),
+    log_size = math.min(settings.log_size, bytes // 4),
+    -- Above every revision of an earlier run, so that a follower's cursor outlives a restart.
+    revision = core.clock.unix_ms() * 1000,
+  }, Recorder)
+end
+
+return M

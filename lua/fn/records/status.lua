@@ -1,0 +1,87 @@
+-- Internal. What a node is doing now, for `fnserver status` and the dashboard.
+local core = require "fn.core"
+local json = require "fn.json"
+local replies = require "fn.server.replies"
+local timestamp = require "fn.model.timestamp"
+local version = require "fn.version"
+local views = require "fn.records.views"
+
+local M = {}
+
+---@return table<string, integer>
+local function no_containers() return { starting = 0, busy = 0, idle = 0, frozen = 0, removing = 0 } end
+
+---@param total number
+---@param reserved integer
+---@return {total: number?, reserved: integer}
+local function share(total, reserved)
+  return { total = total < math.huge and total or nil, reserved = reserved }
+end
+
+---@param activity fn.Activity
+---@return table
+local function history(activity)
+  local intervals, interval_ms, begins_at = activity:history(core.clock.unix_ms())
+  local shown = { interval_ms = interval_ms, begins_at = timestamp.format(begins_at) }
+  shown.calls, shown.failures, shown.p50_ms, shown.p99_ms = {}, {}, {}, {}
+  for i, interval in ipairs(intervals) do
+    shown.calls[i], shown.failures[i] = interval.calls, interval.failures
+    shown.p50_ms[i] = views.rounded(interval.p50_ms) or json.null
+    shown.p99_ms[i] = views.rounded(interval.p99_ms) or json.null
+  end
+  return shown
+end
+
+---@param status table gets the agent's part
+---@param agent fn.Agent
+---@param entry fun(fn_id: string, app_id: string, app_name: string?, name: string?): table
+local function describe_agent(status, agent, entry)
+  local info, all = agent.info, no_containers()
+  agent:each_container(function(container)
+    local shape, state = container.pool.shape, container.state
+    local own = entry(shape.fn.id, shape.app.id, shape.app.name, shape.fn.name).containers
+    if all[state] then
+      all[state], own[state] = all[state] + 1, own[state] + 1
+    end
+  end)
+  status.containers, status.waiting = all, info.waiting
+  local memory, cpus = agent.ledger:used()
+  status.memory, status.cpus = share(info.memory, memory), share(info.cpus, cpus)
+end
+
+---@param node fn.Node
+---@return fn.Reply
+function M.report(node)
+  local activity, functions, by_id =
+    node.activity, --[[@as fn.Activity]]
+    json.array(),
+    {}
+  local function entry(fn_id, app_id, app_name, name)
+    if not by_id[fn_id] then
+      by_id[fn_id] =
+        { id = fn_id, name = name, app_id = app_id, app_name = app_name, calls = 0, failures = 0 }
+      by_id[fn_id].containers, functions[#functions + 1] = no_containers(), by_id[fn_id]
+    end
+    return by_id[fn_id]
+  end
+
+  local status = {
+    version = version.release,
+    node_type = node.settings.node_type,
+    started_at = timestamp.format(node.started_at),
+    calls = activity.calls,
+    failures = activity.failures,
+    functions = functions,
+    history = history(activity),
+  }
+  for fn_id, tally in pairs(activity.tallies) do
+    local fn = entry(fn_id, tally.app_id, tally.app_name, tally.name)
+    fn.calls, fn.failures, fn.mean_ms =
+      tally.calls, tally.failures, views.rounded(tally.total_ms / tally.calls)
+  end
+  if node.agent then describe_agent(status, node.agent, entry) end
+  table.sort(functions, function(a, b) return a.calls > b.calls or a.calls == b.calls and a.id < b.id end)
+  return replies.json(status)
+end
+
+return M

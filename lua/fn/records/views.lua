@@ -1,0 +1,64 @@
+-- Internal. Call records as the API shows them.
+local timestamp = require "fn.model.timestamp"
+
+local M = {}
+
+local STATUS_OF_CAUSE = { timeout = "timeout", cancelled = "cancelled" }
+
+---@param ms number|false|nil
+---@return number? ms to the microsecond
+function M.rounded(ms) return ms and math.floor(ms * 1000 + 0.5) / 1000 or nil end
+
+---@param record fn.CallRecord
+---@return "queued"|"running"|"success"|"error"|"timeout"|"cancelled"
+function M.status(record)
+  if not record.status then return record.placed and "running" or "queued" end
+  return record.error and (STATUS_OF_CAUSE[record.error.cause] or "error") or "success"
+end
+
+---@param record fn.CallRecord
+---@return table
+function M.call(record)
+  local function time_after(ms) return timestamp.format(record.created_at + math.floor(ms)) end
+  local ended, err = record.duration_ms, record.error or {}
+  local started = record.run_ms > 0 or not ended and record.placed
+  local waited_ms = record.queue_ms + record.pull_ms + record.start_ms + record.thaw_ms
+  local measured = not err.exit_code -- a container's counters end with it, so its last reading is an old one
+  return {
+    id = record.id,
+    status = M.status(record),
+    app_id = record.app_id,
+    app_name = record.app_name or nil,
+    fn_id = record.fn_id,
+    fn_name = record.fn_name or nil,
+    image = record.image,
+    container_id = record.container_id or nil,
+    cold = record.cold or false,
+    created_at = time_after(0),
+    started_at = started and time_after(math.min(waited_ms, ended or waited_ms)) or nil,
+    completed_at = ended and time_after(ended) or nil,
+    http_status = record.status or nil,
+    error = err.message,
+    cause = record.error and (err.cause or "internal") or nil,
+    detail = err.detail,
+    exit_code = err.exit_code,
+    duration_ms = M.rounded(ended),
+    queue_ms = M.rounded(record.queue_ms),
+    pull_ms = M.rounded(record.pull_ms),
+    start_ms = M.rounded(record.start_ms),
+    thaw_ms = M.rounded(record.thaw_ms),
+    run_ms = M.rounded(record.run_ms),
+    cpu_ms = M.rounded(measured and record.cpu_ms),
+    peak_memory = measured and record.peak_memory or nil,
+  }
+end
+
+---@param record fn.CallRecord
+---@return string text
+---@return integer dropped bytes before it
+function M.log(record)
+  if not record.log then return "", 0 end
+  return record.log:read()
+end
+
+return M
