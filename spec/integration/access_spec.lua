@@ -146,6 +146,7 @@ describe("the access settings", function()
   for fault, access in pairs {
     ["it names no token"] = { tokens = {} },
     ["read: it names no token"] = { tokens = { read = {} } },
+    ["expected a table"] = { tokens = "s3cret" },
     ["not a scope"] = { tokens = { s3cret = "read" } },
     ["expected a list"] = { tokens = { read = { s3cret = true } } },
     ["without spaces"] = { token = "a s3cret" },

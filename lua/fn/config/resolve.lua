@@ -62,7 +62,7 @@ end
 ---@return string? why_not
 local function accept(setting, given, default, settings)
   local value, why = values.read(setting, given)
-  if value == nil then return nil, why end
+  if value == nil then return nil, setting.secret and "expected a " .. setting.type or why end
   if value == 0 and setting.zero_is == "default" then return default end
   if value == 0 and setting.zero_is == "none" then
     value = math.huge
