@@ -69,7 +69,7 @@ function Request:text()
   local limits = self.server.settings.limits
   local limit = math.min(limits.api_body_size, limits.request_size)
   local content, err = self:read(limit)
-  if err == errors.request_too_large then
+  if err and err == errors.request_too_large then
     return nil, errors.with(err, { hint = ("a management request may have %d bytes at most"):format(limit) })
   end
   if not content then return nil, err end

@@ -22,8 +22,8 @@ function Router:add(route)
     if kind == "*" then
       slot = "rest"
     elseif kind == ":" then
-      node.parameter = node.parameter or { literals = {} }
-      node = node.parameter
+      local child = node.parameter or { literals = {} }
+      node.parameter, node = child, child
     else
       node.literals[segment] = node.literals[segment] or { literals = {} }
       node = node.literals[segment]
@@ -50,9 +50,8 @@ function Router:match(path)
     local segment = sub(path, slash + 1, next_slash and next_slash - 1)
     local child = node.literals[segment]
     if not child then
-      child = segment ~= "" and node.parameter or nil
-      if not child then return nil, parameters end
-      parameters[#parameters + 1] = segment
+      if segment == "" or not node.parameter then return nil, parameters end
+      child, parameters[#parameters + 1] = node.parameter, segment
     end
     node, slash = child, next_slash
   end

@@ -33,8 +33,8 @@ function M.authority(text) return text:lower():match "^%a[%w+.-]*://([^/?#]*)" e
 function M.query(target)
   local parameters, seen = {}, {}
   for pair in (target:match "%?(.*)$" or ""):gsub("%+", " "):gmatch "[^&]+" do
-    local name, value = pair:match "^([^=]*)=?(.*)$"
-    name, value = M.decode(name), M.decode(value)
+    local raw_name, raw_value = pair:match "^([^=]*)=?(.*)$"
+    local name, value = M.decode(raw_name), M.decode(raw_value)
     if name and value and not seen[name] then
       seen[name], parameters[name] = true, value ~= "" and value or nil
     end

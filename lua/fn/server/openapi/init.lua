@@ -65,9 +65,8 @@ function M.document(routes)
   local operations, schemas = M.gather()
   local paths = {}
   for _, route in ipairs(routes) do
-    local described = operations[route.method .. " " .. route.path]
-    if described then
-      local path, operation = complete(route, described)
+    if route.method ~= "CONNECT" then -- OpenAPI has no word for it
+      local path, operation = complete(route, operations[route.method .. " " .. route.path] or {})
       paths[path] = paths[path] or {}
       paths[path][route.method:lower()] = operation
     end

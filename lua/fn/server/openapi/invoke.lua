@@ -1,4 +1,4 @@
--- Internal. Describes the routes that call functions. OpenAPI has no word for CONNECT, which /t also takes.
+-- Internal. Describes the routes that call functions.
 local describe = require "fn.server.openapi.describe"
 
 local BYTES = { type = "string", format = "binary" }

@@ -6,10 +6,12 @@ local STRING, merge, ref = describe.STRING, describe.merge, describe.ref
 local ID = { type = "string", minLength = 1 }
 local TIME = { type = "string", format = "date-time" }
 local SHAPE = { type = "string", enum = { "GENERIC_X86", "GENERIC_ARM", "GENERIC_X86_ARM" } }
+local COLUMN = { type = "string", minLength = 1, maxLength = 256, pattern = "^[^\\x00]*$" }
 local WORD = {
   type = "string",
   minLength = 1,
   maxLength = 255,
+  pattern = "^([A-Za-z0-9_-]|[^\\x00-\\x7f])+$",
   description = "Unicode letters and numbers, `_` and `-`; 255 bytes at most.",
 }
 local CONFIG = {
@@ -52,7 +54,11 @@ local KINDS = {
     changeable = {
       config = CONFIG,
       annotations = ANNOTATIONS,
-      syslog_url = { type = "string", description = 'Gets the output of its fns. `""` removes it.' },
+      syslog_url = {
+        type = "string",
+        pattern = "^((tcp|udp|unix|unixgram|tcp\\+tls):.*)?$",
+        description = 'Gets the output of its fns. `""` removes it.',
+      },
     },
     required = { "name" },
     filters = { BY_NAME },
@@ -60,7 +66,7 @@ local KINDS = {
   Fn = {
     fixed = { app_id = ID, name = { type = "string", maxLength = 255, pattern = "^[A-Za-z0-9$&+.:=@_~-]+$" } },
     changeable = {
-      image = STRING,
+      image = COLUMN,
       memory = amount(8192, 128, "MiB"),
       timeout = amount(300, 30, "Seconds that a call may run"),
       idle_timeout = amount(3600, 30, "Seconds that a container may sit idle"),
@@ -74,11 +80,12 @@ local KINDS = {
   Trigger = {
     fixed = { app_id = ID, type = { type = "string", enum = { "http" } } },
     changeable = {
-      fn_id = STRING,
+      fn_id = ID,
       name = WORD,
       source = {
         type = "string",
-        pattern = "^/",
+        maxLength = 256,
+        pattern = "^/[^\\x00]*$",
         description = "The path under `/t/APP`. A segment `{name}` matches any one, and a last `*` the rest.",
       },
       annotations = ANNOTATIONS,
@@ -89,8 +96,16 @@ local KINDS = {
 }
 
 local PAGING = {
-  describe.query("per_page", "The size of a page: 30 by default, and 100 at most.", { type = "integer" }),
-  describe.query("cursor", "The `next_cursor` of the page before."),
+  describe.query(
+    "per_page",
+    "The size of a page: 30 by default, and 100 at most. Any other value counts as 30.",
+    { type = "integer" }
+  ),
+  describe.query(
+    "cursor",
+    "The `next_cursor` of the page before.",
+    { type = "string", pattern = "^[A-Za-z0-9_-]*$" }
+  ),
 }
 
 local INVALID = describe.error "The JSON, a field or a parameter is not valid."
@@ -106,7 +121,11 @@ local group = { tag = "management", operations = {}, schemas = {} }
 local function add_schemas(name, kind)
   local given = merge(kind.fixed, kind.changeable)
   group.schemas["New" .. name] = { type = "object", required = kind.required, properties = given }
-  group.schemas[name .. "Patch"] = { type = "object", properties = kind.changeable }
+  group.schemas[name .. "Patch"] = {
+    type = "object",
+    description = 'A field that is absent, `""` or 0 stays as it is, unless it says otherwise.',
+    properties = kind.changeable,
+  }
   group.schemas[name] = {
     type = "object",
     required = { "id", "created_at", "updated_at", table.unpack(kind.required) },
