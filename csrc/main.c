@@ -1,9 +1,16 @@
 #include <signal.h>
+#include <stdio.h>
 #include <uv.h>
 
 #include "bind/runtime/state.h"
+#include "init/init.h"
 
 int main(int argc, char **argv) {
+  int status = fn_init_supervise();
+  if (status < 0) {
+    (void)fprintf(stderr, "fnserver: cannot fork: %s\n", uv_strerror(status));
+    return 1;
+  }
   (void)signal(SIGPIPE, SIG_IGN); /* a peer that has left is an error of the write */
   return fn_state_run(argc, uv_setup_args(argc, argv));
 }

@@ -1,0 +1,6 @@
+/* The duties of a container's first process. */
+#pragma once
+
+/* Call it before any thread starts. In process 1 it forks, and returns in the child alone: the parent
+ * passes signals on, reaps orphans, and exits as the child does. Returns 0, or a negative errno. */
+int fn_init_supervise(void);
