@@ -1,5 +1,6 @@
 /* The process as a whole: callback errors, open handles, descriptors. */
 #include <errno.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 
 #include "bind/runtime/bind.h"
@@ -37,10 +38,16 @@ static int l_raise_file_limit(lua_State *L) {
   return 1;
 }
 
+static int l_try_lock(lua_State *L) {
+  int fd = (int)luaL_checkinteger(L, 1);
+  return fn_push_result(L, flock(fd, LOCK_EX | LOCK_NB) < 0 ? -errno : 0);
+}
+
 int fn_open_process(lua_State *L) {
   static const luaL_Reg functions[] = {{"on_error", l_on_error},
                                        {"open_handles", l_open_handles},
                                        {"raise_file_limit", l_raise_file_limit},
+                                       {"try_lock", l_try_lock},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;

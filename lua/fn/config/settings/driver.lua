@@ -64,7 +64,7 @@ return {
     key = "containers.label",
     type = "string",
     env = "FN_CONTAINER_LABEL_TAG",
-    shown_default = "made from the host name, the addresses and the port",
+    shown_default = "made from the host name and the port; with `sockets.engine_path`, kept in `sockets.path`",
     doc = "Marks this server's containers and socket folders, so that a restart can remove what a crash "
       .. "left. Servers that share an engine need different labels.",
   },

@@ -1,19 +1,11 @@
 -- Internal. The agent, on the Docker driver.
 local agents = require "fn.agent"
 local capacities = require "fn.agent.capacity"
-local crypto = require "fn.crypto"
 local docker = require "fn.driver.docker"
 local folders = require "fn.agent.folders"
+local labels = require "fn.node.label"
 local log = require "fn.log"
 local output = require "fn.agent.output"
-local uv = require "luv"
-
----The same after a restart, and different for any other server that can run beside this one.
----@param node fn.Node
----@return string
-local function default_label(node)
-  return "fnserver-" .. crypto.sha256(uv.os_gethostname() .. " " .. node.addresses[1]):sub(1, 12)
-end
 
 ---@param node fn.Node
 ---@param label string
@@ -45,7 +37,9 @@ end
 ---@type fn.Part
 return function(node)
   local settings = node.settings
-  local label = settings.containers.label or default_label(node)
+  local claim, unclaimed = labels.claim(settings, node.addresses[1])
+  if not claim then return nil, unclaimed end
+  local label = claim.label
   local capacity, socket_folders, driver, err
   capacity, err = capacities.detect(settings, docker.reserved_memory(settings))
   if not capacity then return nil, err end
@@ -75,6 +69,8 @@ return function(node)
     local left = agent:close()
     if left > 0 then
       node:fail("the engine did not remove every container; the next start will", { left = left })
+    else
+      claim:release()
     end
     agent.outputs:close()
     driver:close()
