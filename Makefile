@@ -4,6 +4,7 @@ BUILD ?= build
 LUA := lua5.4
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
+DOCDIR ?= $(PREFIX)/share/doc/fnserver
 SPEC ?= spec
 
 # Compiling happens in a second make, which looks for libraries only after they have been installed.
@@ -32,11 +33,16 @@ test: all ## Run the specs; SPEC=path for some of them
 test-sanitize: ## Run the specs on a build with ASan and UBSan
 	@UBSAN_OPTIONS=$${UBSAN_OPTIONS:-print_stacktrace=1} $(MAKE) test BUILD=$(BUILD)/sanitize SANITIZE=1
 
-install: $(BUILD)/fnserver ## Install the executable under DESTDIR and PREFIX (/usr/local)
-	install -D -m 755 $< "$(DESTDIR)$(BINDIR)/fnserver"
+MANUAL = README.md config.lua $(shell find docs examples -type f -not -name '.*') $(wildcard deploy/*.yaml)
+
+install: all ## Install the executable and the manual under DESTDIR and PREFIX (/usr/local)
+	install -D -m 755 $(BUILD)/fnserver "$(DESTDIR)$(BINDIR)/fnserver"
+	@for file in $(MANUAL); do install -D -m 644 $$file "$(DESTDIR)$(DOCDIR)/$$file" || exit; done
 
 uninstall: ## Remove what `make install` installed
 	rm -f "$(DESTDIR)$(BINDIR)/fnserver"
+	@for file in $(MANUAL); do rm -f "$(DESTDIR)$(DOCDIR)/$$file"; done
+	@[ ! -d "$(DESTDIR)$(DOCDIR)" ] || find "$(DESTDIR)$(DOCDIR)" -type d -empty -delete
 
 clean: ## Remove all that was built
 	rm -rf build

@@ -5,14 +5,13 @@ source = { url = "git+file://." } -- for `luarocks make` in a checkout
 description = {
   summary = "Runs functions in containers; a replacement for the Fn Project's server",
   detailed = [[
-    One executable with its Lua inside. It links against system libraries, which
-    `scripts/install-packages build` installs on Debian.
+    One executable with its Lua inside, so it installs into a tree of any Lua version. It links against
+    system libraries. On Debian the build installs those that are missing, unless INSTALL_PACKAGES=no.
   ]],
 }
 supported_platforms = { "linux" }
 build = {
   type = "make",
-  build_target = "build/fnserver",
   build_variables = { CFLAGS = "$(CFLAGS)" },
-  install_variables = { BINDIR = "$(BINDIR)" },
+  install_variables = { BINDIR = "$(BINDIR)", DOCDIR = "$(PREFIX)/doc" },
 }

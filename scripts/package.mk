@@ -1,0 +1,23 @@
+# The container image and the Debian package, and the slow proofs that they work.
+
+IMAGE ?= fnserver:latest
+
+.PHONY: image deb test-install test-deploy
+
+image: all ## Build the container image IMAGE (fnserver:latest); needs no registry
+	@scripts/install-packages image
+	@scripts/with-docker scripts/build-image $(BUILD)/fnserver "$(IMAGE)"
+
+deb: all ## Build a Debian package in build/
+	@scripts/install-packages deb
+	@rm -rf $(BUILD)/deb
+	+@$(MAKE) --silent install DESTDIR=$(BUILD)/deb PREFIX=/usr BINDIR=/usr/bin DOCDIR=/usr/share/doc/fnserver
+	@scripts/build-deb $(BUILD)/deb $(BUILD)
+
+test-install: all ## Install the last commit in three ways on a bare Debian, and run it; needs root
+	@scripts/install-packages test proof
+	@scripts/with-docker $(BUILD)/fnserver test spec/deploy/install_proof.lua
+
+test-deploy: all ## Run deploy/ on Compose, Swarm and a Kubernetes API server; needs root
+	@scripts/install-packages test image proof
+	@scripts/with-docker $(BUILD)/fnserver test spec/deploy/stack_proof.lua spec/deploy/kubernetes_proof.lua
