@@ -135,19 +135,16 @@ describe("a span in a binary format", function()
     local fields = protobuf(protobuf(resource_spans[2])[2])
     assert.same({ [2] = span.failure, [3] = 2 }, protobuf(fields[15]))
     assert.same({ [3] = 502 }, protobuf(protobuf(fields[9])[2]))
-    assert.same(
-      {
-        unhex(TRACE),
-        unhex(SPAN),
-        "a=b",
-        unhex(span.parent_id),
-        "work",
-        2,
-        1700000000000001000,
-        1700000000002501000,
-      },
-      { table.unpack(fields, 1, 8) }
-    )
+    assert.same({
+      unhex(TRACE),
+      unhex(SPAN),
+      "a=b",
+      unhex(span.parent_id),
+      "work",
+      2,
+      1700000000000001000,
+      1700000000002501000,
+    }, { table.unpack(fields, 1, 8) })
   end)
 
   it("has the field ids of jaeger.thrift", function()

@@ -54,18 +54,39 @@ end
 local CLEAN = { ["0"] = true, f = true, ["false"] = true }
 
 ---@param session fn.Session
+---@return table<string, boolean> exists by name
+local function list_tables(session)
+  local exists = {}
+  for _, row in ipairs(session:query(session.dialect.tables)) do
+    exists[row[1]] = true
+  end
+  return exists
+end
+
+---@param session fn.Session
 ---@param exists table<string, boolean>
+---@return integer? version nil unless it is one that we can upgrade from
 ---@return string? why_not
-local function upgrade(session, exists)
+local function usable_version(session, exists)
   local row = exists.schema_migrations and session:query("SELECT version, dirty FROM schema_migrations")[1]
   local version = row and math.tointeger(tonumber(row[1])) or 0
   if row and not CLEAN[row[2]] then
-    return ("an upgrade to schema version %d was left unfinished (schema_migrations.dirty)"):format(version)
+    return nil,
+      ("an upgrade to schema version %d was left unfinished (schema_migrations.dirty)"):format(version)
   elseif version > VERSION then
-    return ("its schema version is %d, and this server knows only up to %d"):format(version, VERSION)
+    return nil, ("its schema version is %d, and this server knows only up to %d"):format(version, VERSION)
   elseif version < OLDEST_VERSION then
-    return ("its schema version is %d: start Fn 0.3.753 on it once to upgrade it"):format(version)
+    return nil, ("its schema version is %d: start Fn 0.3.753 on it once to upgrade it"):format(version)
   end
+  return version
+end
+
+---@param session fn.Session
+---@param exists table<string, boolean>
+---@return string? why_not
+local function upgrade(session, exists)
+  local version, why_not = usable_version(session, exists)
+  if not version then return why_not end
   for step = version + 1, VERSION do
     store_version(session, step, true) -- MySQL commits at each change of schema
     for _, statement in ipairs(exists[UPGRADES[step].table] and UPGRADES[step] or {}) do
@@ -79,13 +100,11 @@ end
 ---@param session fn.Session
 ---@return true?, fn.Error?
 local function migrate(session)
-  local dialect, exists = session.dialect, {}
+  local dialect = session.dialect
   if dialect.lock_schema and session:query(dialect.lock_schema)[1][1] ~= "1" then
     return nil, errors.with(errors.internal "another node is upgrading it", { sql_code = "locked" })
   end
-  for _, row in ipairs(session:query(dialect.tables)) do
-    exists[row[1]] = true
-  end
+  local exists = list_tables(session)
   if exists.apps then
     local why_not = upgrade(session, exists)
     if why_not then return nil, errors.internal(why_not) end
@@ -124,6 +143,14 @@ function M.prepare(database)
   local done, err = database:write(migrate)
   if done then tune(database) end
   return done, err
+end
+
+---Only reads.
+---@param session fn.Session
+---@return string? why_not why `prepare` would refuse this database
+function M.inspect(session)
+  local exists = list_tables(session)
+  return exists.apps and select(2, usable_version(session, exists)) or nil
 end
 
 return M

@@ -1,0 +1,95 @@
+-- Internal. Tries what a server needs from its host. It changes nothing that a running server uses.
+local database = require "fn.doctor.database"
+local engine = require "fn.doctor.engine"
+local errors = require "fn.errors"
+local output = require "fn.log.output"
+local port = require "fn.doctor.port"
+local roles = require "fn.node.roles"
+local task = require "fn.task"
+local uv = require "luv"
+
+---The examination of each part of a node that has one.
+local EXAMINATIONS = { http = port.examine, store = database.examine, agent = engine.examine }
+
+---Prints findings as they come.
+---@class fn.Findings
+---@field failures integer
+local Findings = {}
+Findings.__index = Findings
+
+---@param verdict string
+---@param check string
+---@param text any
+local function print_line(verdict, check, text)
+  print(("%-5s %-14s %s"):format(verdict, check, (tostring(text):gsub("%c+", " "))))
+end
+
+---@param check string
+---@param text string
+function Findings.ok(_, check, text) print_line("ok", check, text) end
+
+---@param check string
+---@param why string
+function Findings.skip(_, check, why) print_line("skip", check, why) end
+
+---Calls will work, but not as well as they could.
+---@param check string
+---@param text any
+---@param remedy string
+function Findings.warn(_, check, text, remedy)
+  print_line("warn", check, text)
+  print_line("", "", "To mend: " .. remedy)
+end
+
+---@param check string
+---@param text any
+---@param remedy string
+function Findings:fail(check, text, remedy)
+  self.failures = self.failures + 1
+  print_line("FAIL", check, text)
+  print_line("", "", "To mend: " .. remedy)
+end
+
+---A signal cancels the task, so that it removes what it has made. A second one ends the process.
+---@param examiner fn.Task
+local function cancel_on_signals(examiner)
+  for _, name in ipairs { "sigint", "sigterm" } do
+    local signal = assert(uv.new_signal())
+    signal:start(name, function()
+      signal:close()
+      examiner:cancel(errors.new(500, "interrupted"))
+    end)
+    signal:unref()
+  end
+end
+
+---@param settings fn.Settings
+---@param findings fn.Findings
+local function examine(settings, findings)
+  cancel_on_signals(assert(task.current()))
+  for _, part in ipairs(roles[settings.node_type]) do
+    if EXAMINATIONS[part] then EXAMINATIONS[part](settings, findings) end
+  end
+end
+
+local M = {}
+
+---@param settings fn.Settings
+---@return integer exit_status
+function M.run(settings)
+  output.configure { level = "error", format = "text" }
+  local findings = setmetatable({ failures = 0 }, Findings)
+  local finished, err = pcall(task.run, examine, settings, findings)
+  if not finished then
+    io.stderr:write("fnserver: ", tostring(err), "\n")
+    return 1
+  end
+  local failures = findings.failures
+  print(
+    failures == 0 and "\nNo check failed."
+      or ("\n%d %s failed."):format(failures, failures == 1 and "check" or "checks")
+  )
+  return failures == 0 and 0 or 1
+end
+
+return M
