@@ -9,7 +9,7 @@ local task = require "fn.task"
 local uv = require "luv"
 local wait = require "spec.support.wait"
 
-local function dropped() return tonumber(metrics.render():match "\nfn_syslog_dropped (%d+)" or 0) end
+local function dropped() return tonumber(metrics.render():match "\nfn_syslog_dropped_total (%d+)" or 0) end
 
 -- Runs socat as a collector. Returns a function that waits until it has received exactly the given bytes.
 local function collect(address)

@@ -15,7 +15,7 @@ local DEFAULT_PORT = 514
 local TIMED_OUT = errors.new(504, "timed out")
 
 local dropped = metrics.counter {
-  name = "fn_syslog_dropped",
+  name = "fn_syslog_dropped_total",
   help = "Messages that did not reach a syslog collector.",
 }
 
