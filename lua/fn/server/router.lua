@@ -53,7 +53,8 @@ function Router:match(path)
       if segment == "" or not node.parameter then return nil, parameters end
       child, parameters[#parameters + 1] = node.parameter, segment
     end
-    node, slash = child, next_slash
+    node = child --[[@as fn.RouteNode]]
+    slash = next_slash
   end
   return node.routes, parameters
 end
