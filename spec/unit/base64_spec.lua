@@ -24,6 +24,13 @@ describe("fn.base64", function()
     end
   end)
 
+  it("takes a large body within a hook's budget", function()
+    local body = ("\0\255x"):rep(1 << 20)
+    local function recode(call) call:set_body(base64.decode(base64.encode(body))) end
+    local server <close> = require("fn.testing").start { hooks = { request = recode } }
+    assert.is_true(server:call().body == body)
+  end)
+
   it("refuses what is not base 64", function()
     for _, text in ipairs { "Z", "Zg=", "Z===", "====", "Zg==Zg==", "Zm 9v", "Zm9v\n", "Zm9\255" } do
       assert.is_nil(base64.decode(text), text)
