@@ -20,7 +20,7 @@ return {
 
     -- Keep a container that was slow to start for an hour.
     -- keep_idle = function(container)
-    --   if container.start_ms > 2000 then return 60 * 60 * 1000 end
+    --   if container.start_ms > 2000 then return "1h" end
     -- end,
   },
 

@@ -1,5 +1,6 @@
 -- An HTTP client for hooks. A request waits without blocking the server. Redirects are not followed.
 -- `http_proxy`, `https_proxy` and `no_proxy` apply, except to loopback; SSL_CERT_FILE replaces the authorities.
+local arguments = require "fn.script.arguments"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local task = require "fn.task"
@@ -45,6 +46,7 @@ local TIMED_OUT = errors.new(504, "timed out")
 ---@param options fn.HttpOptions
 ---@return string? misuse
 local function find_misuse(options)
+  if type(options) ~= "table" then return "request takes a table of options" end
   for name, value in pairs(options) do
     local wanted = OPTIONS[name]
     if not wanted then return ("unknown option '%s'"):format(name) end
@@ -122,6 +124,7 @@ function M.request(options)
   local headers, bad_header = format_headers(options)
   if not headers then return nil, bad_header end
 
+  arguments.may_wait "fn.http"
   local status, body, head = task.timeout(timeout, TIMED_OUT, transfer.perform, {
     method = method,
     url = url,
@@ -141,7 +144,7 @@ end
 local function shorthand(method)
   return function(url, options)
     local merged = {}
-    for name, value in pairs(options or {}) do
+    for name, value in pairs(arguments.typed("fn.http: options", options or {}, "table")) do
       merged[name] = value
     end
     merged.method, merged.url = method, url

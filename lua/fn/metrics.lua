@@ -1,4 +1,5 @@
 -- Prometheus metrics. Declaring a name again gives the same metric, so a reloaded script keeps its counts.
+local arguments = require "fn.script.arguments"
 local budget = require "fn.script.budget"
 local errors = require "fn.errors"
 local task = require "fn.task"
@@ -47,6 +48,7 @@ end
 ---@field package options fn.MetricOptions
 ---@field package series table<string, fn.Series>
 ---@field package count integer
+---@field package scripted boolean the operator declared it, not the server
 local Metric = {}
 Metric.__index = Metric
 
@@ -89,6 +91,16 @@ function Metric:with(...)
   return self.series[labels]
 end
 
+---For a metric without labels, as are `set` and `observe`.
+---@param amount? number 1 by default
+function Metric:add(amount) self:with():add(amount) end
+
+---@param value number
+function Metric:set(value) self:with():set(value) end
+
+---@param value number
+function Metric:observe(value) self:with():observe(value) end
+
 ---Forgets the series with these label values.
 ---@param ... string|number|boolean
 function Metric:remove(...)
@@ -103,17 +115,19 @@ local metrics, metric_count = {}, 0 ---@type table<string, fn.Metric>, integer
 ---@param options fn.MetricOptions
 local function check_options(options)
   if type(options) ~= "table" then error('a metric is declared with a table: { name = "..." }', 2) end
+  arguments.options("a metric", options, { "name", "help", "labels", "buckets", "collect" })
+  if options.collect ~= nil then arguments.typed("collect", options.collect, "function") end
   local name, seen, previous = options.name, { le = true }, -math.huge
   if type(name) ~= "string" or not name:find "^[%a_:][%w_:]*$" then
     error(("bad metric name %q"):format(name), 2)
   end
-  for _, label in ipairs(options.labels or {}) do
+  for _, label in ipairs(arguments.typed("labels", options.labels or {}, "table")) do
     if type(label) ~= "string" or not label:find "^%a[%w_]*$" or seen[label] then
       error(("%s: bad label name %q"):format(name, label), 2)
     end
     seen[label] = true
   end
-  for _, bound in ipairs(options.buckets or {}) do
+  for _, bound in ipairs(arguments.typed("buckets", options.buckets or {}, "table")) do
     if type(bound) ~= "number" or not (bound > previous and bound < math.huge) then
       error(("%s: buckets must be finite numbers in ascending order"):format(name), 2)
     end
@@ -133,7 +147,10 @@ local function declare(kind, options)
   local known = metrics[name]
   if not known then
     if metric_count >= MAX_METRICS then error(("more than %d metrics"):format(MAX_METRICS), 2) end
-    known = setmetatable({ kind = kind, options = options, series = {}, count = 0 }, Metric)
+    local caller = debug.getinfo(2, "S")
+    local scripted = not (caller and caller.source:find "^@fnserver:")
+    known =
+      setmetatable({ kind = kind, options = options, series = {}, count = 0, scripted = scripted }, Metric)
     metrics[name], metric_count = known, metric_count + 1
   elseif
     known.kind ~= kind
@@ -163,6 +180,30 @@ function M.gauge(options) return declare("gauge", options) end
 ---@param options fn.MetricOptions
 ---@return fn.Metric
 function M.histogram(options) return declare("histogram", options) end
+
+---Internal. Call it before a reload, and its result afterwards. A config that failed leaves no trace in the
+---metrics, and one that was replaced takes with it those that it collected.
+---@return fun(reloaded: boolean)
+function M.checkpoint()
+  local before = {}
+  for name, metric in pairs(metrics) do
+    before[name] = { options = metric.options, series = metric.series, count = metric.count }
+  end
+  return function(reloaded)
+    for name, metric in pairs(metrics) do
+      local old = before[name]
+      local abandoned = old and old.options == metric.options and old.options.collect
+      if metric.scripted and (reloaded and abandoned or not (reloaded or old)) then
+        metrics[name], metric_count = nil, metric_count - 1
+      elseif old and not reloaded then
+        metric.options = old.options
+        if metric.series ~= old.series then
+          metric.series, metric.count = old.series, old.count
+        end
+      end
+    end
+  end
+end
 
 ---@param map table<string, any>
 ---@return string[]

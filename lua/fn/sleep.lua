@@ -3,4 +3,7 @@ local arguments = require "fn.script.arguments"
 local task = require "fn.task"
 
 ---@param time fn.Time
-return function(time) task.sleep(arguments.time("sleep", time)) end
+return function(time)
+  arguments.may_wait "fn.sleep"
+  task.sleep(arguments.time("sleep", time))
+end

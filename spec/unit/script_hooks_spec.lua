@@ -91,6 +91,11 @@ describe("a call's view", function()
     ["did you mean 'status'"] = { request = function(call) return call.satus end },
     ["keep your own values in call.state"] = { request = function(call) call.user = 1 end },
     ["called with a colon"] = { request = function(call) call.header "A" end },
+    ["fn.sleep cannot wait here"] = { request = function() coroutine.wrap(sleep)(1) end },
+    ["methods are called with a colon"] = { request = function(call) call.reject(401, "no") end },
+    ["header A must be a string or a number, not true"] = {
+      request = function(call) call:set_header("A", true) end,
+    },
     ["status must be from 400 to 599, not 200"] = { request = function(call) call:reject(200, "no") end },
     ["message must be a string"] = { request = function(call) call:reject(401) end },
     ["status must be from 200 to 599"] = { after_call = function(_, reply) reply.status = 100 end },
@@ -289,10 +294,10 @@ describe("a policy", function()
 
   local a, b = {}, {}
   for name, answers in pairs {
-    admit = { valid = { 0, math.huge, true, false }, invalid = { -1, 0 / 0, "1s" } },
+    admit = { valid = { 0, math.huge, true, false }, invalid = { -1, 0 / 0, "soon" } },
     launch = { valid = { true, false }, invalid = { 1 } },
     freeze = { valid = { 0, 1.5, false }, invalid = { true, 0 / 0 } },
-    keep_idle = { valid = { 0, math.huge }, invalid = { false, -1, "1s" } },
+    keep_idle = { valid = { 0, math.huge }, invalid = { false, -1, "soon" } },
     evict = { valid = { {}, { b, a } }, invalid = { { a, a }, { {} }, { [2] = a }, { x = a }, false } },
     network = { valid = { "net", false }, invalid = { "", "a b", true } },
     pull_retry = { valid = { 0, false }, invalid = { true, math.huge } },
@@ -332,5 +337,27 @@ describe("a policy", function()
     local candidates = { a, b }
     assert.equal(b, decide("evict", function(list) return { table.remove(list) } end, candidates)[1])
     assert.equal(2, #candidates)
+  end)
+end)
+
+describe("a veto without its colon", function()
+  it("fails the change, and says so", function()
+    stub(log, "error")
+    finally(function() log.error:revert() end)
+    local function veto(change) change.reject(403, "no") end
+    local server <close> = testing.start { hooks = { before_change = veto } }
+    assert.matches("called with a colon", select(2, server:change("app", nil, {})).detail)
+  end)
+end)
+
+describe("a policy's time", function()
+  it("may be text", function()
+    local function minute() return "1m" end
+    local policy =
+      { admit = minute, freeze = minute, keep_idle = minute, pull_retry = minute, pool_key = minute }
+    local server <close> = testing.start { policy = policy }
+    for name in pairs(policy) do
+      assert.equal(name == "pool_key" and "1m" or 60000, server:decide(name, {}))
+    end
   end)
 end)

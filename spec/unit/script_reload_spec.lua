@@ -2,6 +2,7 @@ local config = require "fn.config"
 local files = require "spec.support.files"
 local kv = require "fn.kv"
 local log = require "fn.log"
+local metrics = require "fn.metrics"
 local script = require "fn.script"
 local task = require "fn.task"
 local wait = require "spec.support.wait"
@@ -51,6 +52,39 @@ describe("the host of the scripts", function()
       log[level]:revert()
     end
   end)
+
+  it("keeps the metrics of the config in force, and no others", function()
+    local function declaring(value, more)
+      return ([[
+        local metrics = require "fn.metrics"
+        metrics.gauge { name = "collected", collect = function(gauge) gauge:set(%d) end }
+        metrics.histogram { name = "sizes", buckets = { %d } }:observe(0)
+      ]]):format(value, value) .. more
+    end
+    assert(start(declaring(1, "return {}")))
+    assert.is_nil(reload(declaring(2, 'metrics.counter { name = "draft", labels = { "tpyo" } } error "no"')))
+    assert.matches('\ncollected 1\n.*\nsizes_bucket{le="1"} 1\n', metrics.render())
+
+    assert(reload(declaring(3, 'metrics.counter { name = "draft" }:add() return {}')))
+    assert.matches("\ncollected 3\n.*\ndraft 1\n", metrics.render())
+
+    assert(reload "return {}")
+    assert.not_matches("collected", metrics.render())
+    assert.matches("\ndraft 1\n", metrics.render())
+  end)
+
+  for fault, text in pairs {
+    ["fn.http cannot wait here: .*use the start hook"] = 'require("fn.http").get "http://127.0.0.1:1"',
+    ["fn.sleep cannot wait here: .*use the start hook"] = "sleep(1)",
+    ["fn.http: options must be a table"] = 'require("fn.http").post("http://127.0.0.1:1", "body")',
+    ["did you mean 'labels'"] = 'require("fn.metrics").counter { name = "a", lables = { "b" } }',
+    ["labels must be a table"] = 'require("fn.metrics").counter { name = "a", labels = "b" }',
+  } do
+    it("refuses a config, and says: " .. fault, function()
+      assert(start "return {}")
+      assert.matches("config.lua:3: .*" .. fault, (select(2, reload(text .. " return {}"))))
+    end)
+  end
 
   it(
     "starts the new config first, and stops the old one after its last call and deferred function",

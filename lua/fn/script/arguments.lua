@@ -2,6 +2,7 @@
 local errors = require "fn.errors"
 local headers = require "fn.headers"
 local nearest = require "fn.config.nearest"
+local task = require "fn.task"
 local units = require "fn.config.units"
 
 local M = {}
@@ -52,6 +53,29 @@ function M.options(name, options, valid)
   end
 end
 
+---@param module string one that is about to wait
+function M.may_wait(module)
+  local current = task.current()
+  ---@diagnostic disable-next-line: invisible
+  if current and current.thread == coroutine.running() and coroutine.isyieldable() then return end
+  error(
+    module
+      .. " cannot wait here: not while a file loads (use the start hook), in a policy, a coroutine or a callback",
+    0
+  )
+end
+
+---@param name any
+---@param value any
+---@return string name, string|number value
+function M.header(name, value)
+  M.typed("a header's name", name, "string")
+  if type(value) ~= "string" and type(value) ~= "number" then
+    M.refuse("the value of header " .. name, "a string or a number", value)
+  end
+  return name, value
+end
+
 ---@param given? fn.HeaderTable
 ---@return fn.Headers
 function M.headers(given)
@@ -60,7 +84,7 @@ function M.headers(given)
   for name, values in pairs(M.typed("headers", given, "table")) do
     local list = type(values) == "table" and values or { values } ---@type any[]
     for _, value in ipairs(list) do
-      block = headers.add(block, M.typed("a header's name", name, "string"), value)
+      block = headers.add(block, M.header(name, value))
     end
   end
   return block

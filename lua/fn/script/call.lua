@@ -24,14 +24,14 @@ end
 
 ---@param view any
 ---@return fn.Call
-local function call_of(view) return view and view[CALL] or refuse_use(view) end
+local function call_of(view) return type(view) == "table" and view[CALL] or refuse_use(view) end
 
 ---@param view table
 ---@param method string
 ---@param hooks table those in which the method makes sense
 ---@return fn.Call
 local function call_in(view, method, hooks)
-  local call = view and view[CALL] or refuse_use(view)
+  local call = call_of(view)
   if hooks[view[HOOK]] ~= true then error(("call:%s works only in %s"):format(method, hooks.names), 0) end
   return call
 end

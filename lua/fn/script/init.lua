@@ -68,7 +68,9 @@ end
 function Host:reload()
   local _ <close> = self.lock:acquire()
   if not self.running then return nil, "the scripts are not running" end
+  local settle_metrics = metrics.checkpoint()
   local config, fresh = self:prepare()
+  settle_metrics(config ~= nil)
   reloads:with(config and "success" or "failure"):add()
   if not config then
     log.error("reload failed; the old config stays in force", { error = fresh })

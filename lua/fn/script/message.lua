@@ -33,12 +33,13 @@ return function(access)
 
   function methods:set_header(name, value)
     local message = change(self, "set_header")
+    if value ~= nil then arguments.header(name, value) end
     message.headers = headers.set(message.headers, name, value)
   end
 
   function methods:add_header(name, value)
     local message = change(self, "add_header")
-    message.headers = headers.add(message.headers, name, value)
+    message.headers = headers.add(message.headers, arguments.header(name, value))
   end
 
   function methods:body()

@@ -27,20 +27,23 @@ end
 ---@class fn.PolicyRule
 ---@field expected string
 ---@field accepts fun(answer: any, first_argument: any): boolean
+---@field timed? boolean its answer may be a time as text, such as "10m"
 ---@field takes_list? boolean its first argument is a list, which a replacement may well sort or empty
 
 ---@type table<string, fn.PolicyRule>
 M.rules = {
   admit = {
+    timed = true,
     expected = "milliseconds or a boolean",
     accepts = function(answer) return type(answer) == "boolean" or is_time(answer) end,
   },
   launch = { expected = "a boolean", accepts = function(answer) return type(answer) == "boolean" end },
   freeze = {
+    timed = true,
     expected = "milliseconds or false",
     accepts = function(answer) return answer == false or is_time(answer) end,
   },
-  keep_idle = { expected = "milliseconds", accepts = is_time },
+  keep_idle = { timed = true, expected = "milliseconds", accepts = is_time },
   evict = { expected = "a list of distinct candidates", accepts = is_selection, takes_list = true },
   network = {
     expected = "a network's name or false",
@@ -50,6 +53,7 @@ M.rules = {
     takes_list = true,
   },
   pull_retry = {
+    timed = true,
     expected = "milliseconds or false",
     accepts = function(answer) return answer == false or is_time(answer) and answer < math.huge end,
   },

@@ -13,7 +13,7 @@ end
 
 ---@param view any
 ---@return fn.Reply
-local function reply_of(view) return view and view[REPLY] or refuse_use(view) end
+local function reply_of(view) return type(view) == "table" and view[REPLY] or refuse_use(view) end
 
 local methods = message {
   read = reply_of,

@@ -189,7 +189,12 @@ end
 
 function Scripts:before_change(change)
   local veto
-  local function reject(_, ...) veto = veto or arguments.rejection(...) end
+  local function reject(view, ...)
+    if type(view) ~= "table" then
+      error("reject is called with a colon: change:reject(status, message)", 0)
+    end
+    veto = veto or arguments.rejection(...)
+  end
   for _, hook in ipairs(self.hooks.before_change or NONE) do
     local failure = self:run("before_change", hook, change_view(change, reject))
     if failure or veto then return nil, failure or veto end
@@ -212,6 +217,7 @@ function Scripts:ask(name, first, ...)
   local rule = policies.rules[name]
   local given = rule.takes_list and table.move(first, 1, #first, 1, {}) or first
   local answer, fault, traceback = self.budget:ask(self.policy[name], given, ...)
+  if rule.timed and type(answer) == "string" then answer = units.time(answer) or answer end
   if answer ~= nil and not rule.accepts(answer, first) then
     local where = debug.getinfo(self.policy[name], "S")
     fault = ("%s:%d: "):format(where.short_src, where.linedefined)

@@ -55,11 +55,11 @@
 
 ---A policy answers at once. Returning nil leaves the decision to the default.
 ---@class fn.Policies
----@field admit? fun(call: table, pool: fn.PoolInfo): number|boolean|nil no container is idle: how long may it wait? false refuses with 503
+---@field admit? fun(call: table, pool: fn.PoolInfo): fn.Time|boolean|nil no container is idle: how long may it wait? false refuses with 503
 ---@field launch? fun(pool: fn.PoolInfo): boolean? start one more container?
----@field freeze? fun(container: fn.ContainerInfo): number|false|nil idle time before freezing; false for never
----@field keep_idle? fun(container: fn.ContainerInfo): number? idle time before removal; math.huge for ever
+---@field freeze? fun(container: fn.ContainerInfo): fn.Time|false|nil idle time before freezing; false for never
+---@field keep_idle? fun(container: fn.ContainerInfo): fn.Time? idle time before removal; math.huge for ever
 ---@field evict? fun(candidates: fn.ContainerInfo[], need: fn.Need, pool: fn.PoolInfo): fn.ContainerInfo[]? whom to remove for `pool`
 ---@field network? fun(networks: {name: string, containers: integer}[], fn: fn.Fn): string|false|nil false for the engine's default
----@field pull_retry? fun(attempt: integer, err: fn.PullError): number|false|nil pause before the next try; false gives up
+---@field pull_retry? fun(attempt: integer, err: fn.PullError): fn.Time|false|nil pause before the next try; false gives up
 ---@field pool_key? fun(call: table): string? calls share containers only if this agrees too
