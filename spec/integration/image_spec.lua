@@ -96,13 +96,14 @@ describe("the image of `make image`", function()
       assert.equal("status 7, 2 processes", server:invoke(fn).json.message)
       return true
     end, "only the server and its parent to be left")
+    docker.cli("exec", server.name, "fnserver", "ping")
     docker.cli("kill", "--signal=HUP", server.name)
     server:logged "reloaded"
   end)
 
   it("exits as the server does", function()
     assert.equal(0, run(image, "fnserver", "--version").status)
-    assert.equal(1, run("--env=FN_PORT=none", image).status)
+    assert.equal(1, run(image, "fnserver", "ping").status)
   end)
 
   for _, url in ipairs { "postgres://fn@localhost:1/fn", "mysql://fn@tcp(localhost:1)/fn" } do

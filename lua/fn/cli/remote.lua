@@ -50,22 +50,14 @@ function Remote:explain(status, answer)
   return type(answer.detail) == "string" and ("%s: %s"):format(message, answer.detail) or message
 end
 
----@param segments string[] of the path below /v2
----@param query? table<string, string>
+---@param path string with its query, encoded
 ---@return table? answer
 ---@return string? why_not
 ---@return boolean? passing it may work if tried again
-function Remote:get(segments, query)
-  local url, separator = self.url .. "/v2", "?"
-  for _, segment in ipairs(segments) do
-    url = url .. "/" .. encode(segment)
-  end
-  for name, value in pairs(query or {}) do
-    url, separator = ("%s%s%s=%s"):format(url, separator, name, encode(value)), "&"
-  end
+function Remote:fetch(path)
   local status, text = task.timeout(TIMEOUT_MS, TIMED_OUT, task.await, start, {
     method = "GET",
-    url = url,
+    url = self.url .. path,
     headers = "Accept: application/json\n"
       .. (self.token and ("Authorization: Bearer %s\n"):format(self.token) or ""),
     ca = self.ca,
@@ -79,6 +71,22 @@ function Remote:get(segments, query)
   local answer = json.decode(text)
   if status == 200 and type(answer) == "table" then return answer end
   return nil, self:explain(status, answer), status >= 500
+end
+
+---@param segments string[] of the path below /v2
+---@param query? table<string, string>
+---@return table? answer
+---@return string? why_not
+---@return boolean? passing it may work if tried again
+function Remote:get(segments, query)
+  local path, separator = "/v2", "?"
+  for _, segment in ipairs(segments) do
+    path = path .. "/" .. encode(segment)
+  end
+  for name, value in pairs(query or {}) do
+    path, separator = ("%s%s%s=%s"):format(path, separator, name, encode(value)), "&"
+  end
+  return self:fetch(path)
 end
 
 ---@param settings fn.Settings
