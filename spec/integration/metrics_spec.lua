@@ -78,7 +78,6 @@ describe("/metrics", function()
       fn_cold_starts_total = 1,
       fn_cold_start_duration_count = 1,
       fn_call_queue_duration_count = 2,
-      fn_call_run_duration_count = 2,
       fn_hook_duration_count = 2,
       fn_util_mem_used = 64 * MIB,
       fn_util_mem_avail = 0,

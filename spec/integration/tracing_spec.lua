@@ -156,9 +156,11 @@ describe("a collector", function()
         OTEL_EXPORTER_OTLP_ENDPOINT = "http://" .. collector.address,
         OTEL_EXPORTER_OTLP_TRACES_ENDPOINT = "http://" .. collector.address .. "/own",
         OTEL_EXPORTER_OTLP_PROTOCOL = "grpc",
+        OTEL_EXPORTER_OTLP_COMPRESSION = "gzip",
       },
     }
     server:logged("OTEL_EXPORTER_OTLP_PROTOCOL is ignored", "http/protobuf")
+    server:logged "OTEL_EXPORTER_OTLP_COMPRESSION is ignored"
     server:stop()
     local request = collector.requests[1]
     assert.same({ "/own", "application/x-protobuf" }, { request.path, request.headers["content-type"] })

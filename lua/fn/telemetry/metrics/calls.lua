@@ -1,4 +1,4 @@
--- Internal. Counts calls by outcome, and measures their phases.
+-- Internal. Counts calls by outcome, and measures their waits.
 local metrics = require "fn.metrics"
 
 local OUTCOMES = { timeout = "timeouts", cancelled = "canceled", busy = "server_busy" }
@@ -6,8 +6,12 @@ local MILLISECONDS = { 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 1
 
 ---@param name string
 ---@param help string
+---@param read? fun(): integer gives its value at each scrape
 ---@return fn.Series
-local function counter(name, help) return metrics.counter({ name = name, help = help }):with() end
+local function counter(name, help, read)
+  local collect = read and function(metric) metric:with():set(read()) end
+  return metrics.counter({ name = name, help = help, collect = collect }):with()
+end
 
 ---@param name string
 ---@param help string
@@ -16,20 +20,33 @@ local function histogram(name, help)
   return metrics.histogram({ name = name, help = help, buckets = MILLISECONDS }):with()
 end
 
----@return fun(call: fn.Call)
-local function phase_recorder()
-  local queue = histogram("fn_call_queue_duration", "Milliseconds that calls waited, less pulls and starts.")
-  local run = histogram("fn_call_run_duration", "Milliseconds that functions took over a call.")
-  local cold = histogram("fn_cold_start_duration", "Milliseconds that calls waited for a pull and a start.")
-  local cold_starts = counter("fn_cold_starts_total", "Calls that waited for their container to start.")
-  return function(call)
-    local starting_ms = call.pull_ms + call.start_ms
-    if call.container_id or call.queue_ms > 0 then queue:observe(call.queue_ms) end
-    if call.admitted then run:observe(call.run_ms) end
-    if starting_ms > 0 then
-      cold_starts:add()
-      cold:observe(starting_ms)
-    end
+---@return fun(err: fn.Error)
+local function failure_counter()
+  local outcomes = {
+    errors = counter("fn_errors", "Calls that failed in any other way."),
+    timeouts = counter("fn_timeouts", "Calls that ran out of time."),
+    canceled = counter("fn_canceled", "Calls whose client left."),
+    server_busy = counter("fn_server_busy", "Calls for which there was no room."),
+  }
+  local causes =
+    metrics.counter { name = "fn_call_failures_total", help = "Calls that failed.", labels = { "cause" } }
+  local by_cause = {} ---@type table<string, fn.Series>
+  return function(err)
+    local cause = err.cause or "unknown"
+    by_cause[cause] = by_cause[cause] or causes:with(cause)
+    by_cause[cause]:add()
+    outcomes[OUTCOMES[cause] or "errors"]:add()
+  end
+end
+
+---@return fun(ms: number)
+local function cold_start_counter()
+  local duration =
+    histogram("fn_cold_start_duration", "Milliseconds that calls waited for a pull and a start.")
+  local count = counter("fn_cold_starts_total", "Calls that waited for their container to start.")
+  return function(ms)
+    count:add()
+    duration:observe(ms)
   end
 end
 
@@ -38,34 +55,33 @@ local M = {}
 ---@class fn.CallCounter: fn.CallObserver
 ---@field under_way fun(): integer
 
----@param has_containers boolean the calls run on this node, so that their phases are known
+---@param has_containers boolean the calls run on this node, so that their waits are known
 ---@return fn.CallCounter
 function M.observer(has_containers)
-  local submitted = counter("fn_calls", "Calls that were submitted.")
-  local completed = counter("fn_completed", "Calls that got a reply.")
-  local failed = {
-    errors = counter("fn_errors", "Calls that failed in any other way."),
-    timeouts = counter("fn_timeouts", "Calls that ran out of time."),
-    canceled = counter("fn_canceled", "Calls whose client left."),
-    server_busy = counter("fn_server_busy", "Calls for which there was no room."),
-  }
-  local causes =
-    metrics.counter { name = "fn_call_failures_total", help = "Calls that failed.", labels = { "cause" } }
-  local record_phases = has_containers and phase_recorder()
-  local under_way = 0
+  local submitted, completed, failed = 0, 0, 0
+  counter("fn_calls", "Calls that were submitted.", function() return submitted end)
+  counter("fn_completed", "Calls that got a reply.", function() return completed end)
+  local count_failure, queue, count_cold_start = failure_counter(), nil, nil
+  if has_containers then
+    queue = histogram("fn_call_queue_duration", "Milliseconds that calls waited, less pulls and starts.")
+    count_cold_start = cold_start_counter()
+  end
 
   return {
-    under_way = function() return under_way end,
-    began = function()
-      under_way, submitted.value = under_way + 1, submitted.value + 1
-    end,
+    under_way = function() return submitted - completed - failed end,
+    began = function() submitted = submitted + 1 end,
     ended = function(call)
-      under_way = under_way - 1
-      if record_phases then record_phases(call) end
-      local err = call.error
-      if not err then return completed:add() end
-      failed[OUTCOMES[err.cause] or "errors"]:add()
-      causes:with(err.cause or "unknown"):add()
+      if call.error then
+        failed = failed + 1
+        count_failure(call.error)
+      else
+        completed = completed + 1
+      end
+      if not queue then return end
+      if call.container_id or call.queue_ms > 0 then queue:observe(call.queue_ms) end
+      if call.cold and call.pull_ms + call.start_ms > 0 then
+        count_cold_start(call.pull_ms + call.start_ms)
+      end
     end,
   }
 end

@@ -59,11 +59,17 @@ local function duration_of(tally, state)
   return tally.durations[state]
 end
 
+---A container's time in its present state.
+---@class fn.Stay
+---@field since number
+---@field tally fn.FunctionTally
+---@field durations table<string, fn.Series> the tally's
+
 ---@class fn.ContainerMetrics
 ---@field package agent fn.Agent
 ---@field package tallies table<string, fn.FunctionTally> by their labels
 ---@field package room integer for more functions
----@field package stays table<fn.Container, {tally: fn.FunctionTally, since: number}>
+---@field package stays table<fn.Container, fn.Stay>
 local Tallies = {}
 Tallies.__index = Tallies
 
@@ -96,7 +102,7 @@ end
 function Tallies:track(container)
   local tally, waiter = self:tally_of(container.pool), container.pool.queue.first
   tally.containers = tally.containers + 1
-  self.stays[container] = { tally = tally, since = container.launched_at }
+  self.stays[container] = { tally = tally, durations = tally.durations, since = container.launched_at }
   duration_of(tally, "wait"):observe(waiter and math.max(container.launched_at - waiter.since, 0) or 0)
 end
 
@@ -139,11 +145,9 @@ function Tallies:observer()
   local stays = self.stays
   return function(container, previous)
     local stay = stays[container]
-    local series = stay
-      and (previous == "busy" or container.state == "busy")
-      and stay.tally.durations[previous]
+    local series = (previous == "busy" or container.state == "busy") and stay.durations[previous]
     if not series then return self:on_transition(container, previous) end
-    local time = now()
+    local time = previous == "busy" and container.idle_since or now()
     series:observe(time - stay.since)
     stay.since = time
   end

@@ -2,34 +2,36 @@
 local headers = require "fn.headers"
 local latency = require "fn.telemetry.latency"
 local metrics = require "fn.metrics"
+local task = require "fn.task"
 
-local get_header = headers.get
+local get_header, now = headers.get, task.now
 
 ---Functions choose this label's values, so they must not be able to use up the series.
 local MAX_FDK_VERSIONS = 32
 local LABELS = { "method", "path", "status", "blame", "fn_fdk_version" }
 local BLAMED_ON_USER = 1000
 
-local responses =
-  metrics.counter { name = "fn_api_response_count", help = "Requests ended.", labels = LABELS }
 local latencies =
   metrics.histogram { name = "fn_api_latency", help = "Milliseconds that requests took.", labels = LABELS }
 
 ---The series of one set of label values.
 ---@class fn.ResponseTally
 ---@field labels string[]
----@field count fn.Series
 ---@field latency fn.Series
----@field used boolean since the last sweep
+---@field count integer
+---@field reported integer how much of `count` is in fn_api_response_count
+---@field swept integer `count` at the last sweep
 
 ---@class fn.RouteTally
 ---@field method string
 ---@field path string
----@field ended integer
+---@field ended integer as of the last report
 ---@field responses table<integer, table<string, fn.ResponseTally>> by status and blame, then by FDK version
 
 ---@class fn.RequestMetrics
----@field package routes table<fn.Route|string, fn.RouteTally> by route; by method for requests that match none
+---@field package routes table<string, fn.RouteTally> by method and path
+---@field package by_route table<fn.Route, fn.RouteTally>
+---@field package responses fn.Metric
 ---@field package versions table<string, true> of FDKs
 ---@field package version_count integer
 local Tallies = {}
@@ -40,11 +42,10 @@ Tallies.__index = Tallies
 ---@return fn.RouteTally
 function Tallies:route_of(request)
   local route = request.route
-  local key = route or request.method
-  if not self.routes[key] then
-    local path = route and route.path:gsub("^/t/.*", "/t/:app_name") or "invalid"
-    self.routes[key] = { method = request.method, path = path, ended = 0, responses = {} }
-  end
+  local path = route and route.path:gsub("^/t/.*", "/t/:app_name") or "invalid"
+  local key = request.method .. " " .. path
+  self.routes[key] = self.routes[key] or { method = request.method, path = path, ended = 0, responses = {} }
+  if route then self.by_route[route] = self.routes[key] end
   return self.routes[key]
 end
 
@@ -72,12 +73,8 @@ function Tallies:response_of(route, outcome, version)
   if not by_version[version] then
     local blame = outcome >= BLAMED_ON_USER and "user" or "service"
     local labels = { route.method, route.path, tostring(outcome % BLAMED_ON_USER), blame, version }
-    by_version[version] = {
-      labels = labels,
-      count = responses:with(table.unpack(labels)),
-      latency = latencies:with(table.unpack(labels)),
-      used = true,
-    }
+    local series = latencies:with(table.unpack(labels))
+    by_version[version] = { labels = labels, latency = series, count = 0, reported = 0, swept = 0 }
   end
   return by_version[version]
 end
@@ -85,9 +82,9 @@ end
 ---@package
 ---@return fun(request: fn.Request, reply: fn.Reply, err: fn.Error?)
 function Tallies:observer()
-  local routes = self.routes
+  local by_route = self.by_route
   return function(request, reply, err)
-    local route = routes[request.route] or self:route_of(request)
+    local route = by_route[request.route] or self:route_of(request)
     local call, outcome, version = request.call, request.status or reply.status, ""
     if call then
       if not err or err.user then outcome = outcome + BLAMED_ON_USER end
@@ -95,22 +92,42 @@ function Tallies:observer()
     end
     local by_version = route.responses[outcome]
     local tally = by_version and by_version[version] or self:response_of(route, outcome, version)
-    local count = tally.count
-    route.ended, count.value, tally.used = route.ended + 1, count.value + 1, true
-    tally.latency:observe(latency(request))
+    tally.count = tally.count + 1
+    tally.latency:observe(call and call.detached and latency(request) or now() - request.began)
   end
 end
 
----Counts the requests that have begun as those that have ended and those that are under way.
+---@package
+---@param visit fun(tally: fn.ResponseTally, route: fn.RouteTally, by_version: table, version: string)
+function Tallies:each_response(visit)
+  for _, route in pairs(self.routes) do
+    for _, by_version in pairs(route.responses) do
+      for version, tally in pairs(by_version) do
+        visit(tally, route, by_version, version)
+      end
+    end
+  end
+end
+
+---Adds the responses since the last time to their counters.
+---@package
+function Tallies:report()
+  self:each_response(function(tally, route)
+    local more = tally.count - tally.reported
+    if more == 0 then return end
+    self.responses:with(table.unpack(tally.labels)):add(more)
+    route.ended, tally.reported = route.ended + more, tally.count
+  end)
+end
+
+---The requests that have begun are those that have ended and those that are under way.
 ---@package
 ---@param begun fn.Metric
 ---@param under_way table<fn.Request, true>
-function Tallies:collect(begun, under_way)
+function Tallies:count_begun(begun, under_way)
+  self:report()
   for _, route in pairs(self.routes) do
-    begun:with(route.method, route.path):set(0)
-  end
-  for _, route in pairs(self.routes) do
-    begun:with(route.method, route.path):add(route.ended)
+    begun:with(route.method, route.path):set(route.ended)
   end
   for request in pairs(under_way) do
     if request.route then
@@ -120,31 +137,18 @@ function Tallies:collect(begun, under_way)
   end
 end
 
----@package
----@param visit fun(tally: fn.ResponseTally, by_version: table<string, fn.ResponseTally>, version: string)
-function Tallies:each_response(visit)
-  for _, route in pairs(self.routes) do
-    for _, by_version in pairs(route.responses) do
-      for version, tally in pairs(by_version) do
-        visit(tally, by_version, version)
-      end
-    end
-  end
-end
-
 ---Forgets the responses that have not occurred since the last time.
 ---@package
 function Tallies:expire()
-  local in_use = {} -- two routes of a trigger share their series
-  self:each_response(function(tally) in_use[tally.count] = in_use[tally.count] or tally.used end)
+  self:report()
   self.versions, self.version_count = {}, 0
-  self:each_response(function(tally, by_version, version)
-    tally.used = false
-    if in_use[tally.count] then
+  self:each_response(function(tally, _, by_version, version)
+    if tally.count > tally.swept then
+      tally.swept = tally.count
       self:admit(version)
     else
       by_version[version] = nil
-      responses:remove(table.unpack(tally.labels))
+      self.responses:remove(table.unpack(tally.labels))
       latencies:remove(table.unpack(tally.labels))
     end
   end)
@@ -155,13 +159,19 @@ local M = {}
 ---@param server fn.Server
 ---@return fun() expire
 function M.attach(server)
-  local tallies = setmetatable({ routes = {}, versions = {}, version_count = 0 }, Tallies)
+  local tallies = setmetatable({ routes = {}, by_route = {}, versions = {}, version_count = 0 }, Tallies)
   table.insert(server.observers, tallies:observer())
+  tallies.responses = metrics.counter {
+    name = "fn_api_response_count",
+    help = "Requests ended.",
+    labels = LABELS,
+    collect = function() tallies:report() end,
+  }
   metrics.counter {
     name = "fn_api_request_count",
     help = "Requests begun.",
     labels = { "method", "path" },
-    collect = function(begun) tallies:collect(begun, server.requests) end,
+    collect = function(begun) tallies:count_begun(begun, server.requests) end,
   }
   return function() tallies:expire() end
 end

@@ -18,6 +18,15 @@ local version = require "fn.version"
 ---Probes come every few seconds, and would bury the traces that matter.
 local UNTRACED = { ["/"] = true, ["/healthz"] = true, ["/readyz"] = true }
 
+---OpenTelemetry's variables that have no effect here, with what happens in their place.
+local UNREAD = {
+  OTEL_TRACES_SAMPLER = "the caller decides, or else tracing.sample_ratio (OTEL_TRACES_SAMPLER_ARG)",
+  OTEL_TRACES_EXPORTER = "spans go to each collector that has a URL, unless OTEL_SDK_DISABLED is true",
+  OTEL_EXPORTER_OTLP_COMPRESSION = "spans are sent uncompressed",
+  OTEL_EXPORTER_OTLP_CERTIFICATE = "the system's certificate authorities are trusted",
+  OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE = "no client certificate is sent",
+}
+
 ---@param items string[] each `name=value`
 ---@return table<string, string>
 local function decode_pairs(items)
@@ -153,6 +162,9 @@ local M = {}
 
 ---@param node fn.Node
 function M.attach(node)
+  for name, instead in pairs(UNREAD) do
+    if (os.getenv(name) or "") ~= "" then log.warn(("%s is ignored: %s"):format(name, instead)) end
+  end
   local tracer = setmetatable({
     exporters = start_exporters(node.settings),
     ratio = node.settings.tracing.sample_ratio,
