@@ -4,11 +4,12 @@ local task = require "fn.task"
 
 local now, min, max = task.now, math.min, math.max
 
----After this many calls in a row that printed, the next is expected to print too.
-local HABIT = 2
----After this many that did not, the container is not waited for.
+---A call that prints adds one to a container's habit, and a silent one takes two away. From USUAL on, each call is
+---expected to print. The margin above it keeps one very late line from ending that.
+local USUAL, MAX_HABIT = 2, 6
+---After this many silent calls in a row, the container is not waited for.
 local SILENCE = 16
----The part of the longest wait for which output must pause to count as complete.
+---The part of the longest wait that is always waited. Output is complete once it has paused for half of that.
 local PAUSE_SHARE = 0.1
 
 ---@class fn.Pacer
@@ -16,7 +17,7 @@ local PAUSE_SHARE = 0.1
 ---@field private heard_at number|false when output last came, since that call began
 ---@field private failed boolean that call failed
 ---@field private fails_silently boolean an earlier failure printed nothing
----@field private printing_calls integer in a row
+---@field private habit integer
 ---@field private silent_calls integer in a row
 local Pacer = {}
 Pacer.__index = Pacer
@@ -36,8 +37,8 @@ function Pacer:complete_at(limit)
   local ended_at, pause =
     self.ended_at, --[[@as number]]
     limit * PAUSE_SHARE
-  if self.heard_at then return min(max(ended_at, self.heard_at) + pause, ended_at + limit) end
-  if self.printing_calls >= HABIT or self.failed and not self.fails_silently then return ended_at + limit end
+  if self.heard_at then return min(max(ended_at + pause, self.heard_at + pause / 2), ended_at + limit) end
+  if self.habit >= USUAL or self.failed and not self.fails_silently then return ended_at + limit end
   return self.silent_calls < SILENCE and ended_at + pause or 0
 end
 
@@ -46,7 +47,8 @@ end
 ---@return number waited_ms
 function Pacer:await_output(limit)
   local waited = 0
-  if self.ended_at then
+  local silent = self.silent_calls > SILENCE and not (self.heard_at or self.failed)
+  if self.ended_at and not silent then
     local due = self:complete_at(limit)
     local began = due > 0 and now() or 0
     while began + waited < due do
@@ -55,9 +57,9 @@ function Pacer:await_output(limit)
     end
     if self.failed then self.fails_silently = not self.heard_at end
     if self.heard_at then
-      self.printing_calls, self.silent_calls = self.printing_calls + 1, 0
+      self.habit, self.silent_calls = min(self.habit + 1, MAX_HABIT), 0
     else
-      self.printing_calls, self.silent_calls = 0, self.silent_calls + 1
+      self.habit, self.silent_calls = max(self.habit - 2, 0), self.silent_calls + 1
     end
   end
   self.ended_at, self.heard_at = false, false
@@ -74,7 +76,7 @@ function M.new()
     heard_at = false,
     failed = false,
     fails_silently = false,
-    printing_calls = HABIT,
+    habit = USUAL,
     silent_calls = SILENCE,
   }, Pacer)
 end

@@ -70,12 +70,31 @@ function Shelf:charge(row, weight)
   if self.heavy and row.weight > self.heavy.weight then self.heavy = row end
 end
 
+---What `add` comes to for a busy row on a full shelf: its oldest record becomes its newest.
+---@param row fn.ShelfRow of two records or more
+---@return fn.CallRecord
+local function rotate(row)
+  local record, newest = row.oldest, row.newest
+  ---@cast record fn.CallRecord
+  local second = record.newer
+  row.oldest, second.older = second, false
+  row.newest, newest.newer, record.older, record.newer = record, record, newest, false
+  return record
+end
+
 ---Makes room, and returns a record for the caller to fill: if it can, one that it has just removed.
 ---@param key string its row
 ---@param bytes integer
 ---@return fn.CallRecord
 function Shelf:add(key, bytes)
-  local weight, record = bytes > self.least_weight and bytes or self.least_weight, nil
+  local weight, heavy = bytes > self.least_weight and bytes or self.least_weight, self.heavy
+  if heavy and heavy.key == key and self.weight + weight > self.budget then
+    local oldest = heavy.oldest --[[@as fn.CallRecord]]
+    if oldest.weight == weight and oldest.newer and heavy.weight * self.row_count >= self.weight then
+      return rotate(heavy)
+    end
+  end
+  local record
   while self.weight + weight > self.budget and self.weight > 0 do
     record = self:evict()
   end
