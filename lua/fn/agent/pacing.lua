@@ -34,9 +34,8 @@ end
 ---@param limit number
 ---@return number time at which the latest call's output is taken to be complete
 function Pacer:complete_at(limit)
-  local ended_at, pause =
-    self.ended_at, --[[@as number]]
-    limit * PAUSE_SHARE
+  local ended_at = self.ended_at --[[@as number]]
+  local pause = limit * PAUSE_SHARE
   if self.heard_at then return min(max(ended_at + pause, self.heard_at + pause / 2), ended_at + limit) end
   if self.habit >= USUAL or self.failed and not self.fails_silently then return ended_at + limit end
   return self.silent_calls < SILENCE and ended_at + pause or 0

@@ -25,10 +25,8 @@ Shelf.__index = Shelf
 
 ---@param record fn.CallRecord
 function Shelf:remove(record)
-  local row, older, newer =
-    record.row, --[[@as fn.ShelfRow]]
-    record.older,
-    record.newer
+  local row = record.row --[[@as fn.ShelfRow]]
+  local older, newer = record.older, record.newer
   if older then
     older.newer = newer
   else
@@ -94,11 +92,11 @@ function Shelf:add(key, bytes)
       return rotate(heavy)
     end
   end
-  local record
+  local record ---@type any
   while self.weight + weight > self.budget and self.weight > 0 do
     record = self:evict()
   end
-  record = record or {} --[[@as fn.CallRecord]]
+  record = record or {}
   local row = self.rows[key]
   if row then
     row.newest.newer = record

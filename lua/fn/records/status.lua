@@ -52,10 +52,7 @@ end
 ---@param node fn.Node
 ---@return fn.Reply
 function M.report(node)
-  local activity, functions, by_id =
-    node.activity, --[[@as fn.Activity]]
-    json.array(),
-    {}
+  local activity, functions, by_id = assert(node.activity), json.array(), {}
   local function entry(fn_id, app_id, app_name, name)
     if not by_id[fn_id] then
       by_id[fn_id] =
