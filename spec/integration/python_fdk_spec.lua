@@ -37,6 +37,24 @@ describe("a function on the official Python FDK", function()
     assert.is_true(server:invoke(fn, { body = body }).json.body == body)
   end)
 
+  it("has its frame lines followed, so that each traceback is in its own call's log", function()
+    local config = { FN_LOGFRAME_NAME = "call_id", FN_LOGFRAME_HDR = "Fn-Call-Id" }
+    local framed =
+      server:deploy { image = fn.image, config = config, annotations = { ["fnserver/max_containers"] = 1 } }
+    server:invoke(framed)
+    local replies = wait.together(
+      6,
+      function(i) return server:invoke(framed, { body = i % 2 == 0 and "raise" or "" }) end
+    )
+    for i = #replies, 1, -1 do
+      wait.eventually(function()
+        local log = server:request("GET", ("/v2/calls/%s/log"):format(replies[i].headers["fn-call-id"])).body
+        assert.not_matches("call_id=", log)
+        return assert.equal(i % 2 == 0, log:find "asked to fail" ~= nil)
+      end, "the log of call " .. i)
+    end
+  end)
+
   it("keeps its process through an exception and an idle spell", function()
     local process = server:invoke(fn).json.process
     expect.error(server:invoke(fn, { body = "raise" }), 502, "function failed")

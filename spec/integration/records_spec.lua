@@ -197,12 +197,21 @@ describe("call records", function()
   end)
 end)
 
-describe("a node without records", function()
-  it("says that they are turned off, and still has a status", function()
+describe("a node with other settings", function()
+  it("says that records are turned off, and still has a status", function()
     local server <close> = Server.start { env = { FN_RECORDS = "false" } }
     local result = command(server, { "call", id_of(server:invoke(server:deploy(), "stdout=secret")) })
     assert_holds(result.stderr, "Call records are turned off")
     assert.equal(1, server:api("GET", "/v2/status").calls)
+  end)
+
+  it("forgets calls once they are too old", function()
+    local server <close> = Server.start {
+      env = { FN_RECORDS_MAX_AGE = "50ms" },
+      config = 'return { hooks = { request = function(call) return call:reject(403, "no") end } }',
+    }
+    local call_id = id_of(server:invoke(server:deploy()))
+    wait.eventually(function() return server:request("GET", "/v2/calls/" .. call_id).status == 404 end)
   end)
 
   it("says where to ask if it is an api node", function()

@@ -9,6 +9,7 @@ local APP = { id = "app" }
 
 local function new_call(fn_id, err)
   local call = { id = id.new(), app = APP, fn = { id = fn_id, image = "i" }, error = err, cold = false }
+  call.container_id = err ~= errors.too_busy and "c" or nil
   call.created_at, call.duration_ms, call.status = 1e6 // 1, 1, err and err.status or 200
   call.queue_ms, call.pull_ms, call.start_ms, call.thaw_ms, call.run_ms = 0, 0, 0, 0, 1
   return call
@@ -24,9 +25,7 @@ describe("call records", function()
     recorder:ended(call)
     return call.id
   end
-  local function find(call_id)
-    return recorder:search(function(record) return record.id == call_id end)
-  end
+  local function find(call_id) return recorder:find(call_id) end
   local function count_by_fn()
     local counts = {}
     recorder:search(function(record) counts[record.fn_id] = (counts[record.fn_id] or 0) + 1 end)
@@ -90,6 +89,15 @@ describe("call records", function()
     finally(function() collectgarbage "restart" end)
     garbage(1, 1000)
     assert.equal(0, garbage(1001, 2000))
+  end)
+
+  it("give the attempt that ran, of a call that was first refused", function()
+    local call_id = run("f", errors.too_busy)
+    assert.equal(503, find(call_id).status)
+    local retry = new_call "f"
+    retry.id = call_id
+    recorder:ended(retry)
+    assert.equal(200, find(call_id).status)
   end)
 
   it("take a late line, but none from another function", function()

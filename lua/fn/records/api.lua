@@ -17,6 +17,7 @@ local STATUSES = { "queued", "running", "success", "error", "timeout", "cancelle
 local NOT_FOUND = errors.new(404, "Call not found", {
   hint = "a node remembers only its own recent calls, and forgets them when it stops",
 })
+local NO_LOGS = errors.new(410, "An lb sees no output: ask the runner that ran the call for its log")
 local BAD_CURSOR = errors.new(400, "Invalid cursor", { hint = "cursor: expected the next_cursor of a page" })
 local BAD_STATUS = errors.new(400, "Invalid status", {
   hint = ("status: expected one or more of %s, with commas between"):format(table.concat(STATUSES, ", ")),
@@ -114,7 +115,7 @@ end
 ---@param fn_id? string
 ---@return fn.CallRecord?, fn.Error?
 local function find(node, call_id, fn_id)
-  local record = node.recorder:search(function(candidate) return candidate.id == call_id end)
+  local record = node.recorder:find(call_id)
   if record and record.fn_id == (fn_id or record.fn_id) then return record end
   return nil, NOT_FOUND
 end
@@ -165,6 +166,7 @@ end
 function M.log(node, request, call_id, fn_id)
   local record, err = find(node, call_id, fn_id)
   if not record then return nil, err end
+  if not node.agent then return nil, NO_LOGS end
   local text, dropped = views.log(record)
   local age = record.duration_ms and core.clock.unix_ms() - record.created_at - record.duration_ms
   if age and age < LATE_LINES_MS then

@@ -116,7 +116,7 @@ end
 function Recorder:add_late_line(line, call_id, fn_id)
   local record = self.late
   if not (record and record.id == call_id) then
-    local function is_it(candidate) return candidate.id == call_id end
+    local function is_it(candidate) return candidate.id == call_id and candidate.container_id ~= false end
     record = self.successes:search(is_it, fn_id) or self.failures:search(is_it)
     self.late = record
   end
@@ -168,6 +168,18 @@ function Recorder:search(visit)
     if visit(record) then return record end
   end
   return self.failures:search(visit) or self.successes:search(visit)
+end
+
+---A runner may refuse a call and take it when the lb tries again, so a refusal counts only if there is nothing else.
+---@param call_id string
+---@return fn.CallRecord?
+function Recorder:find(call_id)
+  local refusal
+  return self:search(function(record)
+    if record.id ~= call_id then return false end
+    if not (record.error and record.error.cause == "busy") then return true end
+    refusal = record
+  end) or refusal
 end
 
 ---@param unwanted fun(record: fn.CallRecord): boolean

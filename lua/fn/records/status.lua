@@ -55,6 +55,7 @@ function M.report(node)
   local activity, functions, by_id = assert(node.activity), json.array(), {}
   local function entry(fn_id, app_id, app_name, name)
     if not by_id[fn_id] then
+      name, app_name = views.name(name), views.name(app_name)
       by_id[fn_id] =
         { id = fn_id, name = name, app_id = app_id, app_name = app_name, calls = 0, failures = 0 }
       by_id[fn_id].containers, functions[#functions + 1] = no_containers(), by_id[fn_id]

@@ -9,6 +9,10 @@ local STATUS_OF_CAUSE = { timeout = "timeout", cancelled = "cancelled" }
 ---@return number? ms to the microsecond
 function M.rounded(ms) return ms and math.floor(ms * 1000 + 0.5) / 1000 or nil end
 
+---@param name string|false|nil
+---@return string? name nil if the lb sent none
+function M.name(name) return name ~= "" and name or nil end
+
 ---@param record fn.CallRecord
 ---@return "queued"|"running"|"success"|"error"|"timeout"|"cancelled"
 function M.status(record)
@@ -28,9 +32,9 @@ function M.call(record)
     id = record.id,
     status = M.status(record),
     app_id = record.app_id,
-    app_name = record.app_name or nil,
+    app_name = M.name(record.app_name),
     fn_id = record.fn_id,
-    fn_name = record.fn_name or nil,
+    fn_name = M.name(record.fn_name),
     image = record.image,
     container_id = record.container_id or nil,
     cold = record.cold or false,

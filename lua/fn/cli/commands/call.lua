@@ -51,11 +51,15 @@ M.run = remote.command(function(server, args)
   if not call_id then return nil, "a call's ID is the letters and digits of its Fn-Call-Id header" end
   local call, why = server:get { "calls", call_id }
   if not call then return nil, why end
-  local output
-  output, why = server:get { "calls", call_id, "log" }
+  local output, passing
+  output, why, passing = server:get { "calls", call_id, "log" }
   terminal.print(describe(call, output and output.log or ""))
-  if not output then return nil, why end
-  terminal.print(output.log == "" and "\nThe log is empty." or "\nLog:\n" .. output.log:sub(1, -2))
+  if passing then return nil, why end
+  if not output then
+    terminal.print("\n" .. why)
+  else
+    terminal.print(output.log == "" and "\nThe log is empty." or "\nLog:\n" .. output.log:sub(1, -2))
+  end
   return true
 end)
 

@@ -40,6 +40,7 @@ return {
     env = "FN_RECORDS_MAX_AGE",
     env_unit = "duration",
     zero_is = "none",
+    min = 10,
     doc = "Older records are dropped. 0 keeps them until their room is needed.",
   },
   {
