@@ -50,7 +50,7 @@ describe("a function on the official Python FDK", function()
       wait.eventually(function()
         local log = server:request("GET", ("/v2/calls/%s/log"):format(replies[i].headers["fn-call-id"])).body
         assert.not_matches("call_id=", log)
-        return assert.equal(i % 2 == 0, log:find "asked to fail" ~= nil)
+        return (i % 2 == 0) == (log:find "asked to fail" ~= nil)
       end, "the log of call " .. i)
     end
   end)
