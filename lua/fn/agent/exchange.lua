@@ -2,10 +2,8 @@
 local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
-local headers = require "fn.headers"
+local replies = require "fn.reply"
 local task = require "fn.task"
-
-local get_header, for_client = headers.get, core.headers.for_client
 
 ---How long the rest of an unwanted reply is read, to save the container.
 local DRAIN_MS = 1000
@@ -134,19 +132,10 @@ end
 ---@return fn.Reply?, fn.Error?
 local function stream(container, call, head)
   local client, scripts = container.client, call.scripts
-  local reply, err = head, nil ---@type fn.Reply?, fn.Error?
-  if scripts.has.after_call then
-    reply, err = scripts:after_call(call, head)
-  end
-  if not reply or reply.body then
+  local reply, err, flowing = replies.begin_stream(call, head)
+  if not flowing then
     drain(client)
     return reply, err
-  end
-  reply.streamed, reply.bodiless = true, call.method == "HEAD" or reply.status == 204 or reply.status == 304
-  call.responder:open(call, reply)
-  if reply.bodiless then
-    drain(client)
-    return reply
   end
   repeat
     local piece, ended, code = receive(client, "some", scripts.settings.limits.response_size)
@@ -162,31 +151,6 @@ local function stream(container, call, head)
     end
   until ended
   return reply
-end
-
----@param call fn.Call
----@param block fn.Headers the function's
----@return fn.Reply?, fn.Error?
-function M.client_reply(call, block)
-  local status = 200
-  if call.gateway then
-    local stated = get_header(block, "Fn-Http-Status")
-    local number = stated and stated:find "^%+?%d+$" and tonumber(stated) or 0
-    if number ~= 0 and (number < 200 or number > 599) then
-      return nil, errors.with(errors.invalid_response, { detail = "Fn-Http-Status is " .. stated:sub(1, 20) })
-    end
-    status = number ~= 0 and number or 200
-  end
-  return { status = status, headers = for_client(block, call.gateway), body = nil }
-end
-
----@param shape {stream: boolean}
----@param reply fn.Reply
----@return boolean
-function M.is_streamed(shape, reply)
-  if shape.stream then return true end
-  local kind = get_header(reply.headers, "Content-Type")
-  return kind ~= nil and #kind >= 17 and kind:sub(1, 17):lower() == "text/event-stream"
 end
 
 ---Sends the call and reads its reply. The caller sets the deadline, and asks `is_reusable` afterwards.
@@ -213,13 +177,12 @@ function M.run(container, call)
   end
 
   local reply
-  reply, err = M.client_reply(call, block)
+  reply, err = replies.for_client(call, block)
   if not reply then
     drain(client)
     return nil, err
   end
-  if not call.detached and M.is_streamed(container.pool.shape, reply) then
-    call.streaming = true
+  if replies.is_streamed(call, reply, container.pool.shape.stream) then
     return stream(container, call, reply)
   end
   local content, why
