@@ -21,10 +21,6 @@ local FOREIGN = set_of [[
   FN_MQ_URL FN_EJECT_IDLE_MSECS FN_LOGSTORE_URL FN_LOCAL_DEBUG FN_LOCAL_DEBUG_PORT FN_API_URL FN_REGISTRY
   FN_LISTENER FN_FORMAT]]
 
----Fn's variables for features that have no setting here.
-local UNSUPPORTED = set_of [[
-  FN_GRPC_PORT FN_RUNNER_API_URL FN_RUNNER_ADDRESSES FN_PLACER FN_EXECUTION_HEADROOM]]
-
 ---@param getenv fun(name: string): string?
 ---@return fun(name: string): string? getenv that trims values and takes an empty one as unset
 function M.trimming(getenv)
@@ -62,7 +58,6 @@ local function warn_of(name, valid_names)
   local meant, edits = nearest(name, valid_names)
   if meant == name or FOREIGN[name] then return nil end
   local base = name:gsub("_FILE$", "")
-  if UNSUPPORTED[base] then return name .. " is ignored: this release does not have that feature" end
   if nearest(base, valid_names) == base then return ("%s is ignored; set %s itself"):format(name, base) end
   return edits <= 2 and ("%s is ignored; did you mean %s?"):format(name, meant) or nil
 end

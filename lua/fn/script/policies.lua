@@ -57,6 +57,11 @@ M.rules = {
     expected = "milliseconds or false",
     accepts = function(answer) return answer == false or is_time(answer) and answer < math.huge end,
   },
+  place = { expected = "a list of distinct runners", accepts = is_selection, takes_list = true },
+  place_retry = {
+    expected = "milliseconds or false",
+    accepts = function(answer) return answer == false or is_time(answer) end,
+  },
   pool_key = { expected = "a string", accepts = function(answer) return type(answer) == "string" end },
 }
 

@@ -39,6 +39,7 @@ for _, section in ipairs {
   "host",
   "driver",
   "scripts",
+  "cluster",
   "records",
   "telemetry",
 } do

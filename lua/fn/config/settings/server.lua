@@ -18,7 +18,7 @@ return {
   {
     key = "node_type",
     type = "string",
-    choices = { "full", "api" },
+    choices = { "full", "api", "lb", "pure-runner" },
     default = "full",
     env = "FN_NODE_TYPE",
     env_file = true,

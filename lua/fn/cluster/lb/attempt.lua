@@ -1,0 +1,218 @@
+-- Internal. The lb's end of Engage: offers a call to one runner, and follows it there.
+local body = require "fn.body"
+local core = require "fn.core"
+local errors = require "fn.errors"
+local outcome = require "fn.cluster.outcome"
+local replies = require "fn.reply"
+local streams = require "fn.cluster.stream"
+local task = require "fn.task"
+local tunings = require "fn.agent.annotations"
+
+local NOT_RESERVED =
+  errors.new(500, "Unable to service the request for the reservation period", { cause = "busy" })
+local OVERDUE = errors.internal "the runner did not finish the call within its timeout and timeouts.headroom"
+local STORAGE_FAULTS = { ENOSPC = true, EMFILE = true, ENFILE = true }
+local MAX_TIMEOUT_DIGITS = 99999999
+
+local M = {}
+
+---The two outcomes after which the call is known not to have run.
+M.REFUSED = errors.with(errors.too_busy, { detail = "the runner refused the call" })
+M.UNSENT = errors.with(errors.too_busy, { detail = "the runner could not be reached" })
+
+---@class fn.Attempt
+---@field call fn.Call
+---@field link fn.Link
+---@field stream fn.Stream
+---@field deadline number
+---@field reply? fn.Reply from `result_start` on
+---@field accepted? boolean a detached call has been acknowledged
+---@field finished? table
+local Attempt = {}
+Attempt.__index = Attempt
+
+---@private
+---@param what string
+---@return nil, fn.Error
+function Attempt:fault(what)
+  return nil, errors.internal(("runner %s: %s"):format(self.link.endpoint.address, what))
+end
+
+---@param call fn.Call
+---@param reply fn.Reply
+---@return boolean
+local function is_streamed(call, reply)
+  local app, fn = call.app.annotations, call.fn.annotations
+  local tuning = (app["fnserver/stream"] or fn["fnserver/stream"]) and tunings.read(app, fn)
+  return replies.is_streamed(call, reply, tuning and tuning.stream)
+end
+
+---@private
+---@param http table?
+---@return fn.Reply?, fn.Error? neither, to go on
+function Attempt:on_result_start(http)
+  local call, block = self.call, http and outcome.header_block(http.headers)
+  if self.reply or not (http and block) then return self:fault "it sent a bad result_start" end
+  local status = http.status_code
+  call.placed = true
+  if call.detached and status == 202 then
+    self.accepted, self.reply = true, { status = 200, headers = "" }
+    return call.responder:accept(call)
+  end
+  local head, err = replies.for_client(call, block)
+  if not head then return nil, err end
+  if status > 200 and status <= 599 then head.status = status end
+  self.reply = head
+  if not is_streamed(call, head) then return end
+  local flowing
+  self.reply, err, flowing = replies.begin_stream(call, head)
+  if not flowing then return self.reply, err end
+end
+
+---@private
+---@return nil, fn.Error? failure
+function Attempt:on_data()
+  local call, rpc = self.call, self.stream.rpc
+  if not self.reply then return self:fault "it sent data before result_start" end
+  if rpc:gathered() > call.scripts.settings.limits.response_size then
+    return nil, errors.response_too_large
+  end
+  if not (call.streaming or self.accepted) then return end
+  local piece <close> = rpc:take() --[[@as fn.Body]]
+  if call.streaming and not call.responder:write(piece) then return nil, errors.cancelled end
+end
+
+---@private
+---@param bytes string
+---@return fn.Reply?, fn.Error? neither, to go on
+function Attempt:on_message(bytes)
+  local message = core.protobuf.decode("RunnerMsg", bytes)
+  if not message then return self:fault "it sent a malformed message" end
+  if message.result_start then return self:on_result_start(message.result_start.http) end
+  self.finished = message.finished
+end
+
+---@private
+---@return fn.Reply?, fn.Error?
+function Attempt:on_finished()
+  local finished = self.finished --[[@as table]]
+  if not finished.success and finished.error_code == outcome.REFUSED and not self.reply then
+    return nil, M.REFUSED
+  end
+  outcome.apply(finished, self.call)
+  if not finished.success then return nil, outcome.error_of(finished) end
+  local reply = self.reply or { status = 200, headers = "" }
+  if not reply.streamed then reply.body = self.stream.rpc:take() end
+  return reply
+end
+
+---The stream has ended without `finished`.
+---@private
+---@param why string?
+---@param code string?
+---@return nil, fn.Error
+function Attempt:on_broken(why, code)
+  if code == "ECONNREFUSED" and not self.reply then return nil, M.UNSENT end
+  if STORAGE_FAULTS[code] then
+    return nil, body.storage_error(why --[[@as string]], code --[[@as string]])
+  end
+  if why then return self:fault("the call broke off: " .. why) end
+  local trailers = self.stream.rpc:metadata()
+  local status = tonumber(trailers["grpc-status"] or "")
+  if status == outcome.REFUSED and not self.reply then return nil, M.REFUSED end
+  if status == streams.DEADLINE_EXCEEDED and self.call.detached and not self.accepted then
+    return nil, NOT_RESERVED
+  end
+  return self:fault(("the call ended with gRPC status %s %s"):format(status, trailers["grpc-message"] or ""))
+end
+
+---@private
+---@return fn.Reply?, fn.Error?
+function Attempt:follow()
+  local stream, reply, err = self.stream, nil, nil
+  while not self.finished do
+    local news, text, code = stream:read(true)
+    if not news or news == "end" then return self:on_broken(text, code) end
+    if stream.rpc:gathered() > 0 then
+      reply, err = self:on_data()
+    end
+    if news == "message" and not err then
+      reply, err = self:on_message(text --[[@as string]])
+    end
+    if reply or err then return reply, err end
+  end
+  if stream:read() == "message" then return self:fault "it sent a message after finished" end
+  return self:on_finished()
+end
+
+---@package
+---@return fn.Reply?, fn.Error?
+function Attempt:follow_in_time()
+  local reply, err = task.timeout(self.deadline - task.now(), OVERDUE, self.follow, self)
+  if err == OVERDUE and self.call.detached and not self.accepted then return nil, NOT_RESERVED end
+  return reply, err
+end
+
+---Only the runner knows whether the call is running yet. If the client leaves, the runner decides, and the
+---lb stays to learn the outcome.
+---@package
+---@return fn.Reply?, fn.Error?
+function Attempt:run()
+  local ok, reply, err = xpcall(self.follow_in_time, errors.capture, self)
+  if ok then return reply, err end
+  if reply ~= errors.cancelled or not self.stream.rpc:flushed() then
+    return nil, reply --[[@as fn.Error]]
+  end
+  self.stream:send("ClientMsg", { withdraw = {} })
+  return task.shield(self.follow_in_time, self)
+end
+
+---@param link fn.Link
+---@param call fn.Call
+---@param deadline number
+---@return string[]
+local function request_headers(link, call, deadline)
+  -- stylua: ignore
+  local list = {
+    ":method", "POST", ":scheme", call.scripts.settings.cluster.tls.ca_file and "https" or "http",
+    ":path", "/RunnerProtocol/Engage", ":authority", link.endpoint.address,
+    "content-type", "application/grpc", "te", "trailers",
+  }
+  local function add(name, value)
+    -- A value that gRPC does not allow would cost the call.
+    if value and #value <= 1024 and not value:find "[^ -~]" then
+      list[#list + 1], list[#list + 2] = name, value
+    end
+  end
+  add("fn_request_id", call.request_id)
+  if call.detached and deadline < math.huge then
+    add(
+      "grpc-timeout",
+      ("%dS"):format(math.min(math.ceil((deadline - task.now()) / 1000), MAX_TIMEOUT_DIGITS))
+    )
+  end
+  for name, value in pairs(call.trace_headers or {}) do
+    add(name:lower(), value)
+  end
+  return list
+end
+
+---@param link fn.Link
+---@param call fn.Call
+---@param offer string the `try` message
+---@param deadline number as task.now() counts
+---@return fn.Reply?, fn.Error?
+function M.run(link, call, offer, deadline)
+  local rpc = link.session and link.session:open(request_headers(link, call, deadline))
+  if not rpc then return nil, M.UNSENT end
+  local stream <close> = streams.new(rpc, math.huge)
+  rpc:send(offer)
+  rpc:send_body(call.body, true)
+  link.info.calls = link.info.calls + 1
+  local reply, err =
+    setmetatable({ call = call, link = link, stream = stream, deadline = deadline }, Attempt):run()
+  link.info.calls = link.info.calls - 1
+  return reply, err
+end
+
+return M

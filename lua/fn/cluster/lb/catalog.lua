@@ -1,0 +1,183 @@
+-- Internal. The catalog of an lb: look-ups on an api node, behind the cache.
+local annotations = require "fn.model.annotations"
+local backoff = require "fn.backoff"
+local caches = require "fn.store.cache"
+local errors = require "fn.errors"
+local http = require "fn.http"
+local inputs = require "fn.model.input"
+local json = require "fn.json"
+local models = require "fn.model"
+local record = require "fn.model.record"
+local task = require "fn.task"
+local uv = require "luv"
+
+local REQUEST_MS, LOOKUP_MS, PING_MS = 30000, 60000, 2000
+local MAX_PAGES, PAGE_SIZE = 1000, 100
+local TOO_SLOW = errors.internal "the api node did not answer in time"
+local pause_after = backoff.exponential { first = 50, max = 1500, tries = 6 }
+
+---@param byte string
+local function escape_byte(byte) return ("%%%02X"):format(byte:byte()) end
+
+---Dots too, or `..` would be taken for a step up.
+---@param text string
+---@return string
+local function escape(text) return (text:gsub("[^%w_~-]", escape_byte)) end
+
+---@class fn.ApiClient
+---@field origin string
+---@field scripts {current: fn.Scripts}
+local Api = {}
+Api.__index = Api
+
+---@private
+---@param path string
+---@param ms number
+---@return fn.HttpReply?, string?
+function Api:ask(path, ms)
+  local token = self.scripts.current.settings.cluster.api_token
+  return http.get(
+    self.origin .. path,
+    { headers = { Authorization = token and "Bearer " .. token }, timeout = ms }
+  )
+end
+
+---@private
+---@param path string
+---@return fn.HttpReply?, string?
+function Api:get_with_retries(path)
+  for attempt = 1, math.huge do
+    local reply, why = self:ask(path, REQUEST_MS)
+    local pause = not (reply and reply.status < 500) and pause_after(attempt)
+    if not pause then return reply, why end
+    task.sleep(pause)
+  end
+end
+
+---@private
+---@param kind fn.Kind
+---@param path string
+---@return string? body, fn.Error?
+function Api:get(kind, path)
+  local reply, why = task.timeout(LOOKUP_MS, TOO_SLOW, self.get_with_retries, self, path)
+  if not reply then return nil, errors.internal(("asking the api node for %s: %s"):format(path, why)) end
+  if reply.status == 200 then return reply.body end
+  if reply.status == 404 or reply.status == 400 then return nil, models[kind].not_found end
+  return nil,
+    errors.internal(
+      ("the api node answered %s with %d %s"):format(path, reply.status, reply.body:sub(1, 200))
+    )
+end
+
+---@param kind fn.Kind
+---@param text string
+---@return any record as the store would give it
+---@return fn.Error?
+local function read_record(kind, text)
+  local found = inputs.decode(text, models[kind].fields)
+  if not (found and found.id) then return nil, errors.internal("the api node sent a malformed " .. kind) end
+  local texts = found.annotations or {}
+  texts[annotations.INVOKE_ENDPOINT], texts[annotations.HTTP_ENDPOINT] = nil, nil
+  found.annotations_json, found.annotations = texts, annotations.decode(texts)
+  found.config, found.syslog_url =
+    found.config or kind ~= "trigger" and {} or nil, record.given(found.syslog_url)
+  return found
+end
+
+---@private
+---@param kind fn.Kind
+---@param path string
+---@return any record, fn.Error?
+function Api:record(kind, path)
+  local text, err = self:get(kind, path)
+  if not text then return nil, err end
+  return read_record(kind, text)
+end
+
+---@private
+---@param kind fn.Kind
+---@param query string
+---@return {items: table[], next_cursor: any}?, fn.Error?
+function Api:page(kind, query)
+  local text, err = self:get(kind, ("/v2/%ss?%s"):format(kind, query))
+  if not text then return nil, err end
+  local page = json.decode(text)
+  if type(page) ~= "table" then return nil, errors.internal "the api node sent a malformed list" end
+  page.items = type(page.items) == "table" and page.items or {}
+  return page
+end
+
+---@private
+---@param kind "app"|"fn"
+---@param filter string
+---@param name string
+---@return any record, fn.Error?
+function Api:named(kind, filter, name)
+  if name == "" then return nil, models[kind].not_found end -- which would be no filter at all
+  local page, err = self:page(kind, filter .. "name=" .. escape(name))
+  if not page then return nil, err end
+  local id = type(page.items[1]) == "table" and page.items[1].id
+  if type(id) ~= "string" then return nil, models[kind].not_found end
+  return self[kind](self, id)
+end
+
+function Api:app(id) return self:record("app", "/v2/apps/" .. escape(id)) end
+
+function Api:fn(id) return self:record("fn", "/v2/fns/" .. escape(id)) end
+
+function Api:app_by_name(name) return self:named("app", "", name) end
+
+function Api:fn_by_name(app_id, name) return self:named("fn", ("app_id=%s&"):format(escape(app_id)), name) end
+
+function Api:trigger_by_source(app_id, trigger_type, source)
+  local path = "/v2/runner/apps/%s/triggerBySource/%s/%s"
+  return self:record(
+    "trigger",
+    path:format(escape(app_id), escape(trigger_type), (source:gsub("[^/]+", escape)))
+  )
+end
+
+---@param app_id string
+---@return fn.Trigger[]?, fn.Error?
+function Api:triggers_of(app_id)
+  local triggers, query, cursor = {}, ("app_id=%s&per_page=%d"):format(escape(app_id), PAGE_SIZE), ""
+  for _ = 1, MAX_PAGES do
+    local page, err = self:page("trigger", query .. cursor)
+    if not page then return nil, err end
+    for _, item in ipairs(page.items) do
+      triggers[#triggers + 1], err = read_record("trigger", json.encode(item))
+      if err then return nil, err end
+    end
+    if type(page.next_cursor) ~= "string" or page.next_cursor == "" then return triggers end
+    cursor = "&cursor=" .. escape(page.next_cursor)
+  end
+  return nil, errors.internal "the api node's list of triggers has no end"
+end
+
+---Asks for something that needs both the token and the database.
+---@return true?, fn.Error?
+function Api:ping()
+  local reply, why = self:ask("/v2/apps?per_page=1", PING_MS)
+  if reply and reply.status == 200 then return true end
+  return nil, errors.internal("the api node: " .. (reply and "status " .. reply.status or why))
+end
+
+local M = {}
+
+---@class fn.RemoteCatalog: fn.Cache
+---@field ping fun(): true?, fn.Error?
+
+---@param scripts {current: fn.Scripts}
+---@return fn.RemoteCatalog
+function M.new(scripts)
+  -- Fn reads this variable in either case, libcurl only in lower case.
+  local proxy = not os.getenv "http_proxy" and os.getenv "HTTP_PROXY"
+  if proxy then uv.os_setenv("http_proxy", proxy) end
+  local cluster, database = scripts.current.settings.cluster, scripts.current.settings.database
+  local api = setmetatable({ origin = cluster.api_url, scripts = scripts }, Api)
+  local catalog = caches.new(api, { ttl = database.cache_ttl, grace = database.cache_grace }) --[[@as fn.RemoteCatalog]]
+  function catalog.ping() return api:ping() end
+  return catalog
+end
+
+return M

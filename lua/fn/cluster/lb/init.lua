@@ -1,0 +1,133 @@
+-- Internal. The backend of an lb: offers each call to runners until one takes it. A call is offered again only
+-- when it is known not to have run.
+local attempts = require "fn.cluster.lb.attempt"
+local errors = require "fn.errors"
+local metrics = require "fn.cluster.lb.metrics"
+local task = require "fn.task"
+local write_offer = require "fn.cluster.lb.model"
+
+local now = task.now
+
+local NO_RUNNER = errors.internal "no runner is connected"
+local DETACHED_NOT_PLACED =
+  errors.with(errors.too_busy, { hint = "no runner took the detached call in time" })
+
+---@class fn.PlacementState: fn.Placement
+---@field offer string
+---@field began number
+---@field limit number ms after which no attempt begins
+---@field taken boolean a runner has not refused the call
+
+---@class fn.Balancer: fn.Backend
+---@field runners fn.Runners
+---@field private waiting integer calls between two rounds
+local Balancer = {}
+Balancer.__index = Balancer
+
+---Offers the call to each runner that the placer names.
+---@private
+---@param call fn.Call
+---@param placement fn.PlacementState
+---@return fn.Reply?, fn.Error? neither if none took it
+function Balancer:round(call, placement)
+  local scripts, list, link_of = call.scripts, self.runners.list, self.runners.link_of
+  if not list[1] then return metrics.pool_empty:add() end
+  local deadline = placement.began
+    + placement.limit
+    + call.fn.timeout * 1000
+    + scripts.settings.timeouts.headroom
+  for _, runner in
+    ipairs(scripts:decide("place", list, scripts.custom.place and scripts:view(call) or call, placement))
+  do
+    placement.attempts, placement.waited_ms = placement.attempts + 1, now() - placement.began
+    if placement.waited_ms > placement.limit then return end
+    local reply, err = attempts.run(link_of[runner], call, placement.offer, deadline)
+    if err ~= attempts.REFUSED and err ~= attempts.UNSENT then
+      placement.taken = true
+      self.runners.dialer.changed:notify_one() -- that runner may have room now
+      return reply, err
+    end
+    metrics[err == attempts.REFUSED and "retry_busy" or "retry_error"]:add()
+    task.check()
+  end
+end
+
+---Pauses between two rounds, or until a runner connects or finishes a call.
+---@private
+---@param call fn.Call
+---@param placement fn.PlacementState
+---@return boolean go_on
+function Balancer:pause(call, placement)
+  placement.waited_ms = now() - placement.began
+  local left = placement.limit - placement.waited_ms
+  if left <= 0 or self.waiting >= placement.settings.limits.queue_length then return false end
+  local ms = call.scripts:decide("place_retry", placement)
+  if not ms then return false end
+  self.waiting = self.waiting + 1
+  local _ <close> = task.defer(function()
+    self.waiting, placement.waited_ms = self.waiting - 1, now() - placement.began
+  end)
+  self.runners.dialer.changed:wait(math.min(ms, left))
+  return true
+end
+
+---@private
+---@param call fn.Call
+---@param placement fn.PlacementState
+---@return fn.Reply?, fn.Error?
+function Balancer:place(call, placement)
+  repeat
+    placement.round = placement.round + 1
+    local reply, err = self:round(call, placement)
+    if reply or err then return reply, err end
+  until not self:pause(call, placement)
+  return nil, call.detached and DETACHED_NOT_PLACED or errors.too_busy
+end
+
+---@param call fn.Call
+---@return fn.Reply?, fn.Error?
+function Balancer:submit(call)
+  local scripts, timeouts = call.scripts, call.scripts.settings.timeouts
+  if scripts.has.before_call then
+    local answer, refusal = scripts:before_call(call)
+    if answer or refusal then return answer, refusal end
+  end
+  call.admitted = true
+
+  ---@type fn.PlacementState
+  local placement = {
+    settings = scripts.settings,
+    round = 0,
+    attempts = 0,
+    waited_ms = 0,
+    offer = write_offer(call),
+    began = now(),
+    limit = call.detached and timeouts.detached_placement or timeouts.placement,
+    taken = false,
+  }
+  local ok, reply, err = xpcall(self.place, errors.capture, self, call, placement)
+  if not ok then
+    reply, err = nil, reply --[[@as fn.Error]]
+  end
+  metrics.ended(call, placement, err)
+  call.queue_ms = call.queue_ms + placement.waited_ms
+
+  if not reply or call.streaming or not scripts.has.after_call then return reply, err end
+  -- The task of a call whose client has left is cancelled already.
+  if call.left then return task.shield(scripts.after_call, scripts, call, reply) end
+  return scripts:after_call(call, reply)
+end
+
+---@return true?, fn.Error?
+function Balancer:ping()
+  if self.runners:connected() == 0 then return nil, NO_RUNNER end
+  return true
+end
+
+local M = {}
+
+---@param runners fn.Runners
+---@return fn.Balancer
+function M.new(runners) return setmetatable({ runners = runners, waiting = 0 }, Balancer) end
+
+return M

@@ -1,0 +1,110 @@
+-- Internal. Writes the message that offers a call to a runner, with the call model in it.
+local annotations = require "fn.model.annotations"
+local core = require "fn.core"
+local hooks = require "fn.cluster.hooks"
+local json = require "fn.json"
+local record = require "fn.model.record"
+local timestamp = require "fn.model.timestamp"
+
+local NO_TRIGGER = {}
+
+---@param under table<string, string>
+---@param over table<string, string>
+---@return table<string, string>
+local function overlay(under, over)
+  local merged = record.copy(under)
+  for key, value in pairs(over) do
+    merged[key] = value
+  end
+  return merged
+end
+
+---@param source fn.Record
+---@return table
+local function as_stored(source)
+  local copy = record.copy(source)
+  copy.annotations, copy.annotations_json = annotations.spelled(source.annotations_json), nil
+  return copy
+end
+
+---@param app fn.App
+---@param fn fn.Fn
+---@param trigger fn.Trigger?
+---@return string members those that every call of the function has, and the closing brace
+local function describe(app, fn, trigger)
+  local config = overlay(app.config, fn.config)
+  config.FN_APP_ID, config.FN_FN_ID, config.FN_MEMORY, config.FN_TYPE =
+    app.id, fn.id, tostring(fn.memory), "sync"
+  local model = json.encode {
+    status = "running",
+    app_id = app.id,
+    app_name = app.name,
+    fn_id = fn.id,
+    trigger_id = trigger and trigger.id or "",
+    image = fn.image,
+    memory = fn.memory,
+    timeout = fn.timeout,
+    idle_timeout = fn.idle_timeout,
+    syslog_url = app.syslog_url,
+    config = config,
+    annotations = annotations.spelled(overlay(app.annotations_json, fn.annotations_json)),
+    completed_at = timestamp.UNSET,
+    -- For our own runners; Fn's ignore it.
+    fnserver = { app = as_stored(app), fn = as_stored(fn), trigger = trigger and as_stored(trigger) },
+  }
+  return model:sub(2)
+end
+
+---By fn, then by trigger.
+---@type table<fn.Fn, table<table, {app: fn.App, members: string}>>
+local descriptions = setmetatable({}, { __mode = "k" })
+
+---@param call fn.Call
+---@return string
+local function description_of(call)
+  descriptions[call.fn] = descriptions[call.fn] or setmetatable({}, { __mode = "k" })
+  local by_trigger, trigger = descriptions[call.fn], call.trigger or NO_TRIGGER
+  if not by_trigger[trigger] or by_trigger[trigger].app ~= call.app then
+    by_trigger[trigger] = { app = call.app, members = describe(call.app, call.fn, call.trigger) }
+  end
+  return by_trigger[trigger].members
+end
+
+---@param call fn.Call
+---@return table<string, string[]> headers as the function will get them
+local function headers_of(call)
+  local map = {}
+  for name, value in core.headers.for_function(call.headers, call.gateway):gmatch "([^:]+): ([^\r]*)\r\n" do
+    if map[name] then
+      table.insert(map[name], value)
+    else
+      map[name] = { value }
+    end
+  end
+  if call.gateway then
+    map["Fn-Intent"], map["Fn-Http-Method"], map["Fn-Http-Request-Url"] =
+      { "httprequest" }, { call.method }, { call.url }
+  end
+  return map
+end
+
+---@param call fn.Call
+---@return string message a ClientMsg
+return function(call)
+  local arrived = timestamp.format(call.created_at)
+  local own = json.encode {
+    id = call.id,
+    type = call.detached and "detached" or "sync",
+    method = call.method,
+    url = call.url,
+    headers = headers_of(call),
+    created_at = arrived,
+    started_at = arrived,
+  }
+  local try = {
+    models_call_json = own:sub(1, -2) .. "," .. description_of(call),
+    client_ip = call.client_ip,
+    lb_hooks = hooks.names(call.scripts),
+  }
+  return core.protobuf.encode("ClientMsg", { try = try })
+end

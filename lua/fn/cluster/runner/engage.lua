@@ -1,0 +1,180 @@
+-- Internal. The runner's end of Engage: from an lb's stream to a call, and from its reply back.
+local body = require "fn.body"
+local core = require "fn.core"
+local errors = require "fn.errors"
+local hooks = require "fn.cluster.hooks"
+local outcome = require "fn.cluster.outcome"
+local streams = require "fn.cluster.stream"
+local task = require "fn.task"
+
+local STATUS_IMAGE = errors.new(400, "Invalid Fn image", { cause = "rejected" })
+local EXPECTED_TRY = { streams.UNKNOWN, "Protocol failure: expected ClientMsg_Try" }
+local EXPECTED_DATA = { streams.UNKNOWN, "Protocol failure: expected ClientMsg_Data" }
+local NONE = {}
+
+---@class fn.Engagement: fn.Responder
+---@field runner fn.Runner
+---@field stream fn.Stream
+---@field metadata table<string, string>
+---@field call? fn.Call
+---@field answered? boolean `result_start` has been sent
+---@field fault? {[1]: integer, [2]: string} the lb broke the protocol
+local Engagement = {}
+Engagement.__index = Engagement
+
+---@private
+---@param status integer
+---@param block fn.Headers
+function Engagement:start_result(status, block)
+  self.answered = true
+  local http = { status_code = status, headers = outcome.header_list(block) }
+  self.stream:send("RunnerMsg", { result_start = { http = http } })
+end
+
+function Engagement:accept() self:start_result(202, "") end
+
+---An lb expects a trigger's reply as the function spelled it.
+---@param call fn.Call
+---@param reply fn.Reply
+function Engagement:open(call, reply)
+  if not call.gateway then return self:start_result(reply.status, reply.headers) end
+  local block = core.headers.for_function(reply.headers, true)
+  self:start_result(200, ("%sFn-Http-Status: %d\r\n"):format(block, reply.status))
+end
+
+---@param piece fn.Body
+---@return boolean
+function Engagement:write(piece)
+  self.stream.rpc:send_body(piece)
+  return self.stream:flush()
+end
+
+---@private
+---@param try table
+---@return fn.CallModel?, fn.Error?
+function Engagement:read_model(try)
+  local runner = self.runner
+  if runner.draining then return nil, errors.too_busy end
+  local model, err = runner.models:read(try.models_call_json, try.slot_hash_id)
+  if model and model.records.fn.image == runner.status.image then return nil, STATUS_IMAGE end
+  return model, err
+end
+
+---@private
+---@return string|fn.Body|nil, fn.Error?
+function Engagement:read_body()
+  local stream, limit = self.stream, self.runner.settings.limits.request_size
+  while true do
+    local news, why, code = stream:read(true)
+    if stream.rpc:gathered() > limit then return nil, errors.request_too_large end
+    if news == "eof" then return stream.rpc:take() end
+    if news ~= "data" then
+      self.fault = news and EXPECTED_DATA or streams.FAULTS[code]
+      return nil, not self.fault and body.storage_error(why --[[@as string]], code --[[@as string]]) or nil
+    end
+  end
+end
+
+---@private
+---@param try table
+---@param model fn.CallModel
+---@param content string|fn.Body
+---@return fn.Call
+function Engagement:new_call(try, model, content)
+  local records = model.records
+  local call =
+    self.runner.calls:new(records.app, records.fn, self, model.method, model.url, model.headers, content)
+  call.id, call.trigger, call.gateway, call.detached =
+    model.id, records.trigger, model.gateway, model.detached
+  call.metadata, call.request_id = self.metadata, self.metadata.fn_request_id
+  call.client_ip = try.client_ip ~= "" and try.client_ip or nil
+  call.scripts =
+    hooks.without(call.scripts, call.scripts.settings.cluster.repeat_hooks and NONE or try.lb_hooks)
+  for _, extension in ipairs(try.extensions) do
+    call.extensions = call.extensions or {}
+    call.extensions[extension.key] = extension.value
+  end
+  return call
+end
+
+---Reads what has come since the body.
+---@param rpc fn.core.Rpc
+---@return boolean
+local function has_left(rpc)
+  while true do
+    local news, bytes = rpc:read()
+    if news ~= "message" then return rpc:closed() end
+    local message = core.protobuf.decode("ClientMsg", bytes --[[@as string]])
+    if message and message.withdraw then return true end
+  end
+end
+
+---If the client leaves, a call that has no container yet is dropped; all else runs to its end.
+---@private
+---@param call fn.Call
+---@return fn.Reply?, fn.Error?
+function Engagement:run(call)
+  local stream, own_task = self.stream, task.current() --[[@as fn.Task]]
+  if has_left(stream.rpc) then
+    body.close(call.body)
+    return nil, errors.cancelled
+  end
+  function stream.on_change()
+    if call.left or not has_left(stream.rpc) then return end
+    call.left = true
+    if not call.placed then own_task:cancel(errors.cancelled) end
+  end
+  self.call = call
+  self.runner.versions:note(call.app, call.fn)
+  local reply, err = self.runner.calls:run(call)
+  stream.on_change = nil
+  return reply, err
+end
+
+---@package
+---@return fn.Reply?, fn.Error? neither after a fault
+function Engagement:serve()
+  local first, code = self.stream:receive "ClientMsg"
+  local try = first and first.try
+  if not try then
+    self.fault = streams.FAULTS[code] or EXPECTED_TRY
+    return nil
+  end
+  local model, err = self:read_model(try)
+  if not model then return nil, err end
+  local content
+  content, err = self:read_body()
+  if not content then return nil, err end
+  return self:run(self:new_call(try, model, content))
+end
+
+---@package
+---@param reply fn.Reply?
+---@param err fn.Error?
+function Engagement:conclude(reply, err)
+  local stream, call = self.stream, self.call
+  local _ <close> = reply and type(reply.body) == "userdata" and reply.body or nil
+  if self.fault then return stream:finish(self.fault[1], self.fault[2]) end
+  if reply and not self.answered then
+    self:open(call --[[@as fn.Call]], reply)
+    stream.rpc:send_body(reply.body)
+  end
+  stream:send("RunnerMsg", { finished = outcome.write(call, err) })
+  stream:finish(streams.OK)
+end
+
+---@param runner fn.Runner
+---@param stream fn.Stream
+---@param metadata table<string, string>
+return function(runner, stream, metadata)
+  local counts = runner.counts
+  counts.active, counts.received = counts.active + 1, counts.received + 1
+  local self = setmetatable({ runner = runner, stream = stream, metadata = metadata }, Engagement)
+  local ok, reply, err = xpcall(self.serve, errors.capture, self)
+  if not ok then
+    reply, err = nil, reply --[[@as fn.Error]]
+  end
+  counts.active = counts.active - 1
+  if not outcome.is_refusal(self.call, err) then counts.handled = counts.handled + 1 end
+  task.shield(self.conclude, self, reply, err)
+end

@@ -1,0 +1,177 @@
+-- Internal. A runner's gRPC server: where its calls come in.
+local address = require "fn.config.address"
+local core = require "fn.core"
+local engage = require "fn.cluster.runner.engage"
+local models = require "fn.cluster.runner.models"
+local statuses = require "fn.cluster.runner.status"
+local streams = require "fn.cluster.stream"
+local struct_to_json = require "fn.cluster.runner.struct"
+local sync = require "fn.task.sync"
+local task = require "fn.task"
+local versions = require "fn.cluster.runner.versions"
+
+---How long an lb gets to hang up once it has been told to, and has no call left.
+local FAREWELL_MS = 1000
+
+---@class fn.Runner: fn.Front
+---@field settings fn.Settings
+---@field calls fn.Calls
+---@field models fn.Models
+---@field versions fn.Versions
+---@field status fn.RunnerStatus
+---@field counts {active: integer, received: integer, handled: integer} of Engage streams
+---@field listener fn.core.GrpcListener
+---@field draining? boolean
+---@field private sessions table<fn.core.GrpcSession, true>
+---@field private session_count integer
+---@field private session_ended fn.Condition
+---@field private tasks fn.Group one for each gRPC call
+local Runner = {}
+Runner.__index = Runner
+
+---@param runner fn.Runner
+---@param input string JSON
+---@return string response
+local function report_status(runner, input)
+  local status, counts = runner.status:report(input), runner.counts
+  status.active, status.requests_received, status.requests_handled =
+    counts.active, counts.received, counts.handled
+  return core.protobuf.encode("RunnerStatus", status)
+end
+
+---@param answer fun(runner: fn.Runner, request: string): string|false|nil the response, if the request is valid
+---@return fun(runner: fn.Runner, stream: fn.Stream)
+local function unary(answer)
+  return function(runner, stream)
+    local news, request, code = stream:read()
+    local response = news == "message" and answer(runner, request --[[@as string]])
+    if not response then return stream:finish(table.unpack(streams.FAULTS[code] or streams.FAULTS.EPROTO)) end
+    stream.rpc:send(response)
+    stream:finish(streams.OK)
+  end
+end
+
+---@type table<string, fun(runner: fn.Runner, stream: fn.Stream, metadata: table<string, string>)>
+local METHODS = {
+  ["/RunnerProtocol/Engage"] = engage,
+  ["/RunnerProtocol/Status"] = unary(function(runner) return report_status(runner, "{}") end),
+  ["/RunnerProtocol/Status2"] = unary(function(runner, request)
+    local input = struct_to_json(request)
+    return input and report_status(runner, input)
+  end),
+  -- The protocol leaves the meaning of these two to programs that embed a runner.
+  ["/RunnerProtocol/ConfigureRunner"] = unary(
+    function(_, request) return core.protobuf.decode("ConfigMsg", request) and "" end
+  ),
+  ["/RunnerProtocol/StreamLogs"] = function(_, stream)
+    stream:finish(streams.UNKNOWN, "runner not configured with logStreamer")
+  end,
+}
+
+---@private
+---@param rpc fn.core.Rpc
+function Runner:serve(rpc)
+  local stream <close> = streams.new(rpc, self.settings.timeouts.stall)
+  local metadata = rpc:metadata()
+  local path = metadata[":path"] or ""
+  if not METHODS[path] then
+    return stream:finish(streams.UNIMPLEMENTED, "unknown method " .. path:sub(1, 200))
+  end
+  METHODS[path](self, stream, metadata)
+end
+
+---@package
+---@param session fn.core.GrpcSession
+function Runner:adopt(session)
+  if self.session_count >= self.settings.limits.connections then return session:close() end
+  self.sessions[session], self.session_count = true, self.session_count + 1
+  session:watch(function(event, rpc)
+    if event == "rpc" then
+      self.tasks:spawn(self.serve, self, rpc)
+    elseif event == "end" then
+      self.sessions[session], self.session_count = nil, self.session_count - 1
+      self.session_ended:notify_all()
+    end
+  end)
+end
+
+---@return string[]? addresses where it listens
+---@return string? why not
+function Runner:listen()
+  local cluster, bound = self.settings.cluster, {}
+  for _, text in ipairs(cluster.grpc_listen) do
+    for _, place in ipairs(assert(address.parse(text))) do
+      local port = place.port or cluster.grpc_port
+      local name = (place.ip:find ":" and "[%s]:%d" or "%s:%d"):format(place.ip, port)
+      local listening, why, code = self.listener:listen(place.ip, port)
+      if listening then
+        bound[#bound + 1] = name
+      elseif not place.optional or code == "EADDRINUSE" then
+        return nil, ("cannot listen for gRPC on %s: %s"):format(name, why)
+      end
+    end
+  end
+  return bound
+end
+
+---Tells every lb something, and waits for the calls, and then a moment for the lbs to hang up.
+---@private
+---@param step "announce_drain"|"drain"
+function Runner:take_leave(step)
+  for session in pairs(self.sessions) do
+    session[step](session)
+  end
+  self.tasks:join()
+  local deadline = task.now() + FAREWELL_MS
+  while self.session_count > 0 and task.now() < deadline do
+    self.session_ended:wait(deadline - task.now())
+  end
+end
+
+---Calls that are on their way when the first notice goes out get a refusal, which any lb tries elsewhere.
+---@return true
+function Runner:drain()
+  self.draining = true
+  self.listener:close()
+  self:take_leave "announce_drain"
+  self:take_leave "drain"
+  return true
+end
+
+---@param err fn.Error
+function Runner:cancel(err) self.tasks:cancel(err) end
+
+function Runner:close()
+  self.listener:close()
+  for session in pairs(self.sessions) do
+    session:close()
+  end
+  self.versions:close()
+  self.status:close()
+end
+
+local M = {}
+
+---@param settings fn.Settings
+---@param calls fn.Calls
+---@param on_change fun(change: fn.Change) told of a function that has been updated or is no longer called
+---@return fn.Runner
+function M.new(settings, calls, on_change)
+  local self = setmetatable({
+    settings = settings,
+    calls = calls,
+    models = models.new(),
+    versions = versions.new(settings.agent.forget_after, on_change),
+    status = statuses.new(settings, calls),
+    counts = { active = 0, received = 0, handled = 0 },
+    sessions = {},
+    session_count = 0,
+    session_ended = sync.condition(),
+    tasks = sync.group(),
+  }, Runner)
+  local limits = { calls = settings.limits.connections, silence = settings.timeouts.silence }
+  self.listener = core.grpc.listener(limits, function(session) self:adopt(session) end)
+  return self
+end
+
+return M

@@ -1,0 +1,213 @@
+-- Internal. How an lb finds its api node and its runners, and how a runner is reached.
+local address = require "fn.config.address"
+local parse_endpoint = require "fn.config.endpoint"
+
+---@param url string
+---@return string? origin, string?
+local function check_api_url(url)
+  local scheme, authority = url:match "^(%a+)://([^/?#]+)"
+  local host = authority and authority:match "[^@]+$"
+  if not host or not scheme:lower():find "^https?$" or host:find "[%c ]" then
+    return nil, "write it as http://host:port or https://host:port"
+  end
+  return scheme:lower() .. "://" .. host
+end
+
+---@param text string
+---@return string?, string?
+local function check_endpoint(text)
+  local endpoint, why = parse_endpoint(text)
+  return endpoint and text, why
+end
+
+---@param texts string[]
+---@return string[]?, string?
+local function check_endpoints(texts)
+  for _, text in ipairs(texts) do
+    local valid, why = check_endpoint(text)
+    if not valid then return nil, why end
+  end
+  return texts
+end
+
+---@param settings fn.Settings
+---@return string[] hosts those of `listen`, without their ports
+local function http_hosts(settings)
+  local hosts, seen = {}, {}
+  for _, text in ipairs(settings.listen) do
+    local host = text:match "^(%[.*%]):%d+$" or text:match "^([^:]*):%d+$" or text
+    host = host == "" and "*" or host
+    hosts[#hosts + 1], seen[host] = not seen[host] and host or nil, true
+  end
+  return hosts
+end
+
+---@type fn.Setting[]
+return {
+  {
+    key = "cluster.api_url",
+    type = "string",
+    env = "FN_RUNNER_API_URL",
+    env_file = true,
+    check = check_api_url,
+    doc = "The api node that an lb asks. Only its scheme, host and port count.",
+  },
+  {
+    key = "cluster.api_token",
+    type = "string",
+    env = "FN_RUNNER_API_TOKEN",
+    env_file = true,
+    secret = true,
+    default = function(settings) return settings.access.token end,
+    shown_default = "`access.token`",
+    reload = true,
+    doc = "The bearer token that an lb presents to the api node.",
+  },
+  {
+    key = "cluster.runners",
+    type = "list",
+    default = {},
+    env = "FN_RUNNER_ADDRESSES",
+    env_file = true,
+    reload = true,
+    check = check_endpoints,
+    doc = "An lb's runners, each `HOST:PORT`.",
+  },
+  {
+    key = "cluster.runner_dns",
+    type = "string",
+    env = "FN_RUNNER_DNS",
+    reload = true,
+    check = check_endpoint,
+    doc = "`NAME:PORT`: every address that the name resolves to is a runner.",
+  },
+  {
+    key = "cluster.discover",
+    type = "function",
+    reload = true,
+    doc = "Returns a list of runners, each `HOST:PORT`. It may wait.",
+  },
+  {
+    key = "cluster.discovery_interval",
+    type = "time",
+    default = "2s",
+    min = 10,
+    env = "FN_RUNNER_DISCOVERY_INTERVAL",
+    env_unit = "duration",
+    reload = true,
+    doc = "How often an lb looks for runners again.",
+  },
+  {
+    key = "cluster.placer",
+    type = "string",
+    choices = { "naive", "ch" },
+    default = "naive",
+    env = "FN_PLACER",
+    env_file = true,
+    env_lenient = true,
+    reload = true,
+    doc = "Where an lb offers a call first: at a random runner, or at one that the fn's ID decides.",
+  },
+  {
+    key = "cluster.grpc_port",
+    type = "integer",
+    min = 1,
+    max = 65535,
+    default = 9190,
+    env = "FN_GRPC_PORT",
+    env_file = true,
+    doc = "A runner's gRPC port, for every `cluster.grpc_listen` address that names none.",
+  },
+  {
+    key = "cluster.grpc_listen",
+    type = "list",
+    default = http_hosts,
+    shown_default = "the hosts of `listen`",
+    env = "FN_GRPC_LISTEN",
+    check = address.check_list,
+    doc = "Addresses on which a runner serves gRPC, spelled as in `listen`.",
+  },
+  {
+    key = "cluster.tls.certificate_file",
+    type = "string",
+    env = "FN_GRPC_TLS_CERT",
+    doc = "The PEM certificate chain that an lb or a runner shows the other.",
+  },
+  {
+    key = "cluster.tls.key_file",
+    type = "string",
+    env = "FN_GRPC_TLS_KEY",
+    doc = "Its private key.",
+  },
+  {
+    key = "cluster.tls.ca_file",
+    type = "string",
+    env = "FN_GRPC_TLS_CA",
+    doc = "The authority that must have signed the other's certificate.",
+  },
+  {
+    key = "cluster.tls.server_name",
+    type = "string",
+    env = "FN_GRPC_TLS_SERVER_NAME",
+    shown_default = "the runner's host",
+    doc = "The name that an lb expects in every runner's certificate.",
+  },
+  {
+    key = "cluster.repeat_hooks",
+    type = "boolean",
+    default = false,
+    env = "FN_RUNNER_REPEAT_HOOKS",
+    reload = true,
+    doc = "A runner runs its call hooks even if the lb has hooks of the same names.",
+  },
+  {
+    key = "cluster.status_image",
+    type = "string",
+    env = "FN_STATUS_IMAGE",
+    doc = "A function's image that a runner runs to answer `Status`.",
+  },
+  {
+    key = "cluster.network_ready_file",
+    type = "string",
+    env = "FN_STATUS_NETWORK_READY_FILE",
+    doc = "While this file is missing, the status image runs without a network.",
+  },
+  {
+    key = "timeouts.placement",
+    type = "time",
+    default = "6m",
+    min = 10,
+    env = "FN_PLACER_TIMEOUT",
+    env_unit = "duration",
+    reload = true,
+    doc = "How long an lb looks for a runner that takes a call; then 503.",
+  },
+  {
+    key = "timeouts.detached_placement",
+    type = "time",
+    default = "30s",
+    min = 10,
+    env = "FN_DETACHED_PLACER_TIMEOUT",
+    env_unit = "duration",
+    reload = true,
+    doc = "The same for a detached call.",
+  },
+  {
+    key = "timeouts.headroom",
+    type = "time",
+    default = "6m",
+    env = "FN_EXECUTION_HEADROOM",
+    env_unit = "ms",
+    reload = true,
+    doc = "How long an lb waits for a call beyond the limit of its placement and the fn's `timeout`.",
+  },
+  {
+    key = "timeouts.silence",
+    type = "time",
+    default = "20s",
+    min = 100,
+    env = "FN_GRPC_SILENCE_TIMEOUT",
+    env_unit = "duration",
+    doc = "How long an lb or a runner may answer nothing before the other gives the connection up.",
+  },
+}

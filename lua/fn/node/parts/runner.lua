@@ -1,0 +1,38 @@
+-- Internal. The gRPC server through which lbs reach this node's agent.
+local log = require "fn.log"
+local runners = require "fn.cluster.runner"
+local tls = require "fn.cluster.tls"
+
+---@param addresses string[]
+---@return string? address the first that other hosts can reach
+local function first_exposed(addresses)
+  for _, address in ipairs(addresses) do
+    if not (address:find "^127%." or address:find "^%[::1%]") then return address end
+  end
+  return nil
+end
+
+---@type fn.Part
+return function(node)
+  local files, pools = node.settings.cluster.tls, node.agent.pools
+  local runner = runners.new(node.settings, assert(node.calls), function(change) pools:on_change(change) end)
+  table.insert(node.fronts, runner)
+  node:on_stop(function() runner:close() end)
+
+  local reload, addresses, why
+  reload, why = tls.follow(files, true, function(context) runner.listener:set_tls(context) end)
+  if not reload then return nil, why end
+  table.insert(node.on_sighup, reload)
+  addresses, why = runner:listen()
+  if not addresses then return nil, why end
+
+  log.info("serving the runner protocol", { address = table.concat(addresses, ", ") })
+  local exposed = not files.ca_file and first_exposed(addresses)
+  if exposed then
+    log.warn(
+      "the runner is open to the network without mutual TLS: whoever reaches it can run containers here",
+      { address = exposed, remedy = "set FN_GRPC_TLS_CERT, FN_GRPC_TLS_KEY and FN_GRPC_TLS_CA" }
+    )
+  end
+  return true
+end
