@@ -4,6 +4,6 @@
 return {
   full = { "http", "store", "scripts", "agent", "warm", "calls", "invoke", "records", "ui", "telemetry" },
   api = { "http", "store", "scripts", "records", "ui", "telemetry" },
-  lb = { "http", "catalog", "scripts", "balancer", "calls", "invoke", "records", "telemetry" },
-  ["pure-runner"] = { "http", "scripts", "agent", "calls", "runner", "records", "telemetry" },
+  lb = { "http", "catalog", "scripts", "balancer", "calls", "invoke", "records", "ui", "telemetry" },
+  ["pure-runner"] = { "http", "scripts", "agent", "calls", "runner", "records", "ui", "telemetry" },
 }
