@@ -213,13 +213,29 @@ describe("a node with other settings", function()
     local call_id = id_of(server:invoke(server:deploy()))
     wait.eventually(function() return server:request("GET", "/v2/calls/" .. call_id).status == 404 end)
   end)
+end)
 
-  it("says where to ask if it is an api node", function()
-    local server <close> = Server.start { env = { FN_NODE_TYPE = "api" } }
-    local reply = server:request("GET", "/v2/fns/any/calls")
-    assert.equal(410, reply.status)
-    assert_holds(reply.json.message, "ask the lb")
-    assert_holds(command(server, { "status" }).stdout, "api node")
+describe("a cluster", function()
+  it("has the cause at the lb and the log at the runner, and each node says where to ask", function()
+    local api <close> = Server.start { env = { FN_NODE_TYPE = "api" } }
+    local runner <close> =
+      Server.start { env = { FN_NODE_TYPE = "pure-runner", FN_GRPC_PORT = socket.free_port() } }
+    local lb <close> = Server.start {
+      env = {
+        FN_NODE_TYPE = "lb",
+        FN_RUNNER_API_URL = api.url,
+        FN_RUNNER_ADDRESSES = "127.0.0.1:" .. runner.options.env.FN_GRPC_PORT,
+      },
+    }
+    local fn = api:deploy { start = "stderr=broken exit=3" }
+    local words = { "call", id_of(lb:invoke(fn)) }
+    assert_holds(command(api, words).stderr, "ask the lb")
+    assert_holds(command(lb, words).stdout, "exited (exit code 3)", "ask the runner")
+    assert_holds(command(runner, words).stdout, "exited (exit code 3)", "Log:\nbroken\n")
+    assert_holds(command(lb, { "logs", fn.app.name, fn.name }).stdout, "! exited")
+    assert_holds(command(runner, { "logs", fn.app.id }).stdout, "| broken")
+    assert_holds(command(api, { "status" }).stdout, "api node")
+    assert_holds(command(lb, { "status" }).stdout, "1, of which 1 failed")
   end)
 end)
 
