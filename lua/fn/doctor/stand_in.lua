@@ -5,8 +5,8 @@ local M = {}
 
 ---A file that the doctor puts in the folder.
 M.MARKER = "marker"
----The exit status if that file is not there.
-M.NOT_SHARED = 3
+---What it says before it exits.
+M.NOT_SHARED, M.NO_SOCKET = "the marker is missing", "cannot make a socket"
 
 ---Ends the container even if the doctor was killed.
 local LIFETIME_MS = 60000
@@ -14,11 +14,14 @@ local LIFETIME_MS = 60000
 ---@param folder string
 ---@return integer exit_status
 function M.run(folder)
-  if not uv.fs_stat(folder .. "/" .. M.MARKER) then return M.NOT_SHARED end
+  if not uv.fs_stat(folder .. "/" .. M.MARKER) then
+    io.stderr:write(M.NOT_SHARED, "\n")
+    return 1
+  end
   local listener, draft = assert(uv.new_pipe()), folder .. "/draft.sock"
   local ok, why = listener:bind(draft)
   if not ok then
-    io.stderr:write("cannot make a socket: ", why, "\n")
+    io.stderr:write(M.NO_SOCKET, ": ", why, "\n")
     return 1
   end
   assert(listener:listen(1, function() end))

@@ -83,10 +83,10 @@ function Trial:examine_socket()
     else
       findings:ok(SOCKETS, ("a container listened in %s, and was reached there"):format(path))
     end
-  elseif outcome and outcome.exit_code == stand_in.NOT_SHARED then
+  elseif self.output:find(stand_in.NOT_SHARED, 1, true) then
     self.refused = true
     findings:fail(SOCKETS, ("a container does not see what the server puts in %s"):format(path), SHARE_IT)
-  elseif self.output:find "cannot make a socket" then
+  elseif self.output:find(stand_in.NO_SOCKET, 1, true) then
     self.refused = true
     local remedy = "set sockets.path (FN_IOFS_PATH) to a folder on a local file system, such as /tmp"
     findings:fail(SOCKETS, ("in %s, a container %s"):format(path, self.output), remedy)

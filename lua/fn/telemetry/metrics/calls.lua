@@ -77,7 +77,7 @@ function M.observer(has_containers)
       else
         completed = completed + 1
       end
-      if not queue then return end
+      if not (queue and count_cold_start) then return end
       if call.container_id or call.queue_ms > 0 then queue:observe(call.queue_ms) end
       if call.cold and call.pull_ms + call.start_ms > 0 then
         count_cold_start(call.pull_ms + call.start_ms)

@@ -2,6 +2,7 @@
 local calls = require "fn.telemetry.metrics.calls"
 local core = require "fn.core"
 local metrics = require "fn.metrics"
+local processes = require "fn.telemetry.metrics.processes"
 local requests = require "fn.telemetry.metrics.requests"
 local task = require "fn.task"
 local version = require "fn.version"
@@ -38,8 +39,8 @@ end
 
 ---@param ledger fn.Ledger
 local function declare_capacity(ledger)
-  level("fn_util_mem_used", "Bytes that containers have reserved.", function() return ledger:used() end)
-  level("fn_util_mem_avail", "Bytes that are left to reserve.", function() return ledger:free() end)
+  level("fn_util_mem_used", "Bytes that containers have reserved.", function() return (ledger:used()) end)
+  level("fn_util_mem_avail", "Bytes that are left to reserve.", function() return (ledger:free()) end)
   level("fn_util_cpu_used", "Milli-CPUs that are reserved.", function() return select(2, ledger:used()) end)
   level("fn_util_cpu_avail", "Milli-CPUs that are left.", function() return select(2, ledger:free()) end)
 end
@@ -69,11 +70,9 @@ end
 ---@param names string[] of the other processes to report
 ---@return fn.Route
 local function scrape_route(names)
-  -- Loaded by the first scrape, since many servers never get one.
-  local processes ---@type fn.ProcessMetrics?
+  local watched = processes.new(names)
   local function scrape()
-    processes = processes or require("fn.telemetry.metrics.processes").new(names)
-    processes:refresh()
+    watched:refresh()
     return { status = 200, headers = TEXT_FORMAT, body = metrics.render() }
   end
   return { method = "GET", path = "/metrics", handle = scrape }
