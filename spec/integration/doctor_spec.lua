@@ -112,6 +112,16 @@ describe("fnserver doctor", function()
     assert_fails(doctor { FN_IOFS_PATH = files.scratch() .. "/missing" }, "socket folder", "FN_IOFS_PATH")
   end)
 
+  it("tries a runner's second port, and no database", function()
+    local result = doctor {
+      FN_NODE_TYPE = "pure-runner",
+      FN_GRPC_PORT = stub.start(function() end).port,
+      DOCKER_HOST = "unix://" .. files.scratch() .. "/none.sock",
+    }
+    assert.matches("^warn.* is in use.*FN_GRPC_PORT", result.findings["gRPC port"])
+    assert.is_nil(result.verdicts.database)
+  end)
+
   it("creates no SQLite file, and changes none", function()
     local result = doctor { FN_NODE_TYPE = "api" }
     assert.same({ port = "ok", database = "ok" }, result.verdicts)

@@ -1,5 +1,7 @@
 local Server = require "spec.support.server"
+local cluster = require "spec.support.cluster"
 local json = require "fn.json"
+local metrics = require "spec.support.metrics"
 local socket = require "spec.support.socket"
 local stub = require "spec.support.stub"
 local wait = require "spec.support.wait"
@@ -144,6 +146,33 @@ describe("tracing", function()
       seen[span.traceId] = true
     end
     assert.same({ true }, { seen[trace_id(3)], seen[trace_id(2)] })
+  end)
+end)
+
+describe("a cluster", function()
+  it("puts an lb's and a runner's spans in one trace, and counts the call on both", function()
+    local collector = start_collector()
+    local options = { env = { FN_ZIPKIN_URL = "http://" .. collector.address .. "/spans" } }
+    local api, runner = cluster.api(), cluster.runner(options)
+    local lb, fn = cluster.lb(api, { runner }, options), api:deploy { memory = 64 }
+    assert.equal(200, lb:invoke(fn, { headers = { traceparent = traceparent(4, "01") } }).status)
+    assert.equal(200, lb:invoke(fn, { headers = { ["X-B3-Sampled"] = "0" } }).status)
+    for _, node in ipairs { lb, runner } do
+      assert.equal(0, metrics.reaches(node, "fn_completed", nil, 2):value "fn_running")
+      node:stop()
+    end
+    local spans = trace_at(collector, "/spans", trace_id(4))
+    assert.same(
+      { spans.serve_http.id, "CLIENT" },
+      { spans.lb_agent_submit.parentId, spans.lb_agent_submit.kind }
+    )
+    assert.same(
+      { spans.lb_agent_submit.id, "SERVER" },
+      { spans.agent_submit.parentId, spans.agent_submit.kind }
+    )
+    for _, span in ipairs(spans_at(collector, "/spans")) do
+      assert.is_true(span.traceId == trace_id(4) or not span.tags["fn.call_id"], "not sampled: " .. span.name)
+    end
   end)
 end)
 

@@ -9,7 +9,8 @@ local task = require "fn.task"
 local uv = require "luv"
 
 ---The examination of each part of a node that has one.
-local EXAMINATIONS = { http = port.examine, store = database.examine, agent = engine.examine }
+local EXAMINATIONS =
+  { http = port.examine_http, runner = port.examine_grpc, store = database.examine, agent = engine.examine }
 
 ---Prints findings as they come.
 ---@class fn.Findings

@@ -9,9 +9,8 @@ local uv = require "luv"
 local ANSWER_MS = 3000
 local LOOPBACKS = { ["0.0.0.0"] = "127.0.0.1", ["::"] = "::1" }
 local REMEDIES = {
-  EADDRINUSE = "stop the program that has it (`ss -ltnp` names it), or set another port (FN_PORT)",
-  EACCES = "set a port above 1023 (FN_PORT), or give the server CAP_NET_BIND_SERVICE",
-  EADDRNOTAVAIL = "set `listen` (FN_LISTEN) to an address of this host",
+  EADDRINUSE = "stop the program that has it (`ss -ltnp` names it), or set another port (%s)",
+  EACCES = "set a port above 1023 (%s), or give the server CAP_NET_BIND_SERVICE",
 }
 
 ---@param ip string
@@ -44,21 +43,37 @@ local function is_served_by_fn(ip, port)
   return type(about) == "table" and type(about.version) == "string"
 end
 
+---@class fn.ExaminedPort
+---@field check string
+---@field listen string[]
+---@field port integer of the addresses that name none
+---@field variable string that sets the port
+---@field askable boolean a running server would answer a plain GET on it
+
 ---@param place fn.Address
----@param port integer
----@param settings fn.Settings
+---@param wanted fn.ExaminedPort
 ---@param findings fn.Findings
-local function examine_address(place, port, settings, findings)
+local function examine_address(place, wanted, findings)
+  local check, port = wanted.check, place.port or wanted.port
   local name, why, code = spell(place.ip, port), try_to_listen(place.ip, port)
-  if not why then return findings:ok("port", name .. " is free") end
+  if not why then return findings:ok(check, name .. " is free") end
   if place.optional and code ~= "EADDRINUSE" then return end
-  local remedy = REMEDIES[code] or REMEDIES.EADDRNOTAVAIL
-  if code == "EADDRINUSE" and settings.https.certificate_file then
-    findings:warn("port", name .. " is in use", "nothing, if that is this server; else " .. remedy)
-  elseif code == "EADDRINUSE" and is_served_by_fn(place.ip, port) then
-    findings:warn("port", "an Fn server runs on " .. name, "nothing, if that is this server; else " .. remedy)
+  local remedy = (REMEDIES[code] or "listen on an address that this host has"):format(wanted.variable)
+  if code == "EADDRINUSE" and (not wanted.askable or is_served_by_fn(place.ip, port)) then
+    local text = wanted.askable and "an Fn server runs on " .. name or name .. " is in use"
+    findings:warn(check, text, "nothing, if that is this server; else " .. remedy)
   else
-    findings:fail("port", ("cannot listen on %s: %s"):format(name, why), remedy)
+    findings:fail(check, ("cannot listen on %s: %s"):format(name, why), remedy)
+  end
+end
+
+---@param wanted fn.ExaminedPort
+---@param findings fn.Findings
+local function examine(wanted, findings)
+  for _, text in ipairs(wanted.listen) do
+    for _, place in ipairs(assert(address.parse(text))) do
+      examine_address(place, wanted, findings)
+    end
   end
 end
 
@@ -66,12 +81,26 @@ local M = {}
 
 ---@param settings fn.Settings
 ---@param findings fn.Findings
-function M.examine(settings, findings)
-  for _, text in ipairs(settings.listen) do
-    for _, place in ipairs(assert(address.parse(text))) do
-      examine_address(place, place.port or settings.port, settings, findings)
-    end
-  end
+function M.examine_http(settings, findings)
+  examine({
+    check = "port",
+    listen = settings.listen,
+    port = settings.port,
+    variable = "FN_PORT",
+    askable = not settings.https.certificate_file,
+  }, findings)
+end
+
+---@param settings fn.Settings
+---@param findings fn.Findings
+function M.examine_grpc(settings, findings)
+  examine({
+    check = "gRPC port",
+    listen = settings.cluster.grpc_listen,
+    port = settings.cluster.grpc_port,
+    variable = "FN_GRPC_PORT",
+    askable = false,
+  }, findings)
 end
 
 return M
