@@ -1,5 +1,4 @@
 local Server = require "spec.support.server"
-local cluster = require "spec.support.cluster"
 local json = require "fn.json"
 local metrics = require "spec.support.metrics"
 local socket = require "spec.support.socket"
@@ -152,9 +151,20 @@ end)
 describe("a cluster", function()
   it("puts an lb's and a runner's spans in one trace, and counts the call on both", function()
     local collector = start_collector()
-    local options = { env = { FN_ZIPKIN_URL = "http://" .. collector.address .. "/spans" } }
-    local api, runner = cluster.api(), cluster.runner(options)
-    local lb, fn = cluster.lb(api, { runner }, options), api:deploy { memory = 64 }
+    local zipkin, grpc_port = "http://" .. collector.address .. "/spans", socket.free_port()
+    local api = Server.start { env = { FN_NODE_TYPE = "api" } }
+    local runner = Server.start {
+      env = { FN_NODE_TYPE = "pure-runner", FN_GRPC_PORT = grpc_port, FN_ZIPKIN_URL = zipkin },
+    }
+    local lb = Server.start {
+      env = {
+        FN_NODE_TYPE = "lb",
+        FN_RUNNER_API_URL = api.url,
+        FN_RUNNER_ADDRESSES = "127.0.0.1:" .. grpc_port,
+        FN_ZIPKIN_URL = zipkin,
+      },
+    }
+    local fn = api:deploy { memory = 64 }
     assert.equal(200, lb:invoke(fn, { headers = { traceparent = traceparent(4, "01") } }).status)
     assert.equal(200, lb:invoke(fn, { headers = { ["X-B3-Sampled"] = "0" } }).status)
     for _, node in ipairs { lb, runner } do
