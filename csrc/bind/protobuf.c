@@ -35,7 +35,9 @@ static size_t item_size(const ProtobufCFieldDescriptor *field) {
   }
 }
 
-/* Encoding. No message type holds itself, so the recursion here and in decoding is shallow. */
+// NOLINTBEGIN(misc-no-recursion): no message type holds itself, so it is shallow
+
+/* Encoding */
 
 static void *allocate(lua_State *L, size_t size) {
   void *memory = lua_newuserdatauv(L, size, 0);
@@ -50,8 +52,7 @@ static void expect(lua_State *L, const ProtobufCFieldDescriptor *field, int type
 }
 
 /* Stores the value on top of the stack. A string is borrowed from the table that is being encoded. */
-static void store(lua_State *L, const ProtobufCFieldDescriptor *field,
-                  void *item) {  // NOLINT(misc-no-recursion)
+static void store(lua_State *L, const ProtobufCFieldDescriptor *field, void *item) {
   ProtobufCBinaryData *bytes = item;
   switch (field->type) {
     case PROTOBUF_C_TYPE_BYTES:
@@ -81,8 +82,7 @@ static void store(lua_State *L, const ProtobufCFieldDescriptor *field,
 }
 
 /* From the table on top of the stack. */
-static ProtobufCMessage *build(lua_State *L,
-                               const ProtobufCMessageDescriptor *type) {  // NOLINT(misc-no-recursion)
+static ProtobufCMessage *build(lua_State *L, const ProtobufCMessageDescriptor *type) {
   char *message = allocate(L, type->sizeof_message);
   protobuf_c_message_init(type, message);
   for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields; field++) {
@@ -123,8 +123,7 @@ static int l_encode(lua_State *L) {
 
 static void push_message(lua_State *L, const ProtobufCMessage *message);
 
-static void push_item(lua_State *L, const ProtobufCFieldDescriptor *field,
-                      const void *item) {  // NOLINT(misc-no-recursion)
+static void push_item(lua_State *L, const ProtobufCFieldDescriptor *field, const void *item) {
   const ProtobufCBinaryData *bytes = item;
   switch (field->type) {
     case PROTOBUF_C_TYPE_BYTES:
@@ -150,7 +149,7 @@ static void push_item(lua_State *L, const ProtobufCFieldDescriptor *field,
   }
 }
 
-static void push_message(lua_State *L, const ProtobufCMessage *message) {  // NOLINT(misc-no-recursion)
+static void push_message(lua_State *L, const ProtobufCMessage *message) {
   if (!message) {
     lua_pushnil(L);
     return;
@@ -174,6 +173,8 @@ static void push_message(lua_State *L, const ProtobufCMessage *message) {  // NO
     lua_setfield(L, -2, field->name);
   }
 }
+
+// NOLINTEND(misc-no-recursion)
 
 static int l_free_unpacked(lua_State *L) {
   ProtobufCMessage **box = luaL_checkudata(L, 1, UNPACKED);

@@ -134,7 +134,8 @@ fn_body *fn_rpc_take(fn_rpc *rpc) {
 fn_rpc *fn_rpc_new(fn_session *session) {
   fn_rpc *rpc = malloc(sizeof *rpc);
   if (!rpc) return NULL;
-  *rpc = (fn_rpc){.session = session, .bodies = session->bodies, .outbox = {send_soon, rpc}};
+  *rpc = (fn_rpc){
+      .session = session, .bodies = session->bodies, .outbox = {.on_filled = send_soon, .owner = rpc}};
   LIST_INSERT_HEAD(&session->rpcs, rpc, in_session);
   return rpc;
 }

@@ -12,8 +12,8 @@ local M = {}
 function M.for_client(call, block)
   local status = 200
   if call.gateway then
-    local stated = get_header(block, "Fn-Http-Status")
-    local number = stated and stated:find "^%+?%d+$" and tonumber(stated) or 0
+    local stated = get_header(block, "Fn-Http-Status") or ""
+    local number = stated:find "^%+?%d+$" and tonumber(stated) or 0
     if number ~= 0 and (number < 200 or number > 599) then
       return nil, errors.with(errors.invalid_response, { detail = "Fn-Http-Status is " .. stated:sub(1, 20) })
     end

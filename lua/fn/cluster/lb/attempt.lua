@@ -49,7 +49,7 @@ end
 
 ---@private
 ---@param http table?
----@return fn.Reply?, fn.Error? neither, to go on
+---@return fn.Reply?, fn.Error? neither means to go on
 function Attempt:on_result_start(http)
   local call, block = self.call, http and outcome.header_block(http.headers)
   if self.reply or not (http and block) then return self:fault "it sent a bad result_start" end
@@ -84,7 +84,7 @@ end
 
 ---@private
 ---@param bytes string
----@return fn.Reply?, fn.Error? neither, to go on
+---@return fn.Reply?, fn.Error? neither means to go on
 function Attempt:on_message(bytes)
   local message = core.protobuf.decode("RunnerMsg", bytes)
   if not message then return self:fault "it sent a malformed message" end

@@ -31,7 +31,7 @@ local pause_after = backoff.exponential { first = 20, max = 1000, tries = math.h
 ---@field session? fn.core.GrpcSession set while it takes new calls
 ---@field tried? boolean its first attempt to connect has ended
 ---@field private dialer fn.Dialer
----@field private keeper fn.Task
+---@field package keeper fn.Task
 local Link = {}
 Link.__index = Link
 

@@ -23,8 +23,7 @@ local placed_abort = placer_counter("placed_abort", "Calls that a runner took, a
 local timeouts = placer_counter("timeout", "Calls that no runner took in time.")
 local client_cancelled =
   placer_counter("client_cancelled", "Calls whose client left before a runner took them.")
-local client_timeouts =
-  placer_counter("client_timeout", "Calls whose deadline passed before a runner took them.")
+local client_timeouts = placer_counter("client_timeout", "Detached calls that a runner never acknowledged.")
 local attempts =
   histogram("placer_attempt_count", "Runners tried for a call.", { 1, 2, 3, 4, 8, 32, 64, 256 })
 local placer_latency = histogram("placer_latency", "Milliseconds until the attempt that a runner took.")

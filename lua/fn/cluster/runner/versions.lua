@@ -8,7 +8,7 @@ local MAX_FNS = 100000
 ---@field private latest table<string, {fn: fn.Fn, warm: boolean, used_at: number}> by fn ID
 ---@field private count integer
 ---@field private on_change fun(change: fn.Change)
----@field private sweeper fn.Task
+---@field package sweeper fn.Task
 local Versions = {}
 Versions.__index = Versions
 
