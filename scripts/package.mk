@@ -20,4 +20,5 @@ test-install: all ## Install the last commit in three ways on a bare Debian, and
 
 test-deploy: all ## Run deploy/ on Compose, Swarm and a Kubernetes API server; needs root
 	@scripts/install-packages test image proof
-	@scripts/with-docker $(BUILD)/fnserver test spec/deploy/stack_proof.lua spec/deploy/kubernetes_proof.lua
+	@scripts/with-docker unshare --net $(BUILD)/fnserver test spec/deploy/stack_proof.lua
+	@$(BUILD)/fnserver test spec/deploy/kubernetes_proof.lua
