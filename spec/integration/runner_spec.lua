@@ -154,6 +154,9 @@ describe("a runner", function()
     end
     assert.matches("^500 Invalid call model: ", refusal { try = { models_call_json = "{" } })
     assert.matches("^500 .*slot_hash_id", refusal(try({}, { slot_hash_id = "xyz" })))
+    for _, size in ipairs { -1, 1, 1 << 20 } do
+      assert.matches("^500 .*description_size", refusal(try({}, { description_size = size })))
+    end
     for name, value in pairs {
       id = "A\r\nX: 1",
       image = false,

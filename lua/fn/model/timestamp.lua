@@ -8,10 +8,16 @@ M.UNSET = "0001-01-01T00:00:00.000Z"
 local EPOCH = "1970-01-01T00:00:00.000Z"
 local DAYS = { 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31 }
 
+local last_ms, last_text -- a short call asks for the same time again and again
+
 ---@param unix_ms integer
 ---@return string
 function M.format(unix_ms)
-  return os.date("!%Y-%m-%dT%H:%M:%S", unix_ms // 1000) .. (".%03dZ"):format(unix_ms % 1000)
+  if unix_ms ~= last_ms then
+    last_text = os.date("!%Y-%m-%dT%H:%M:%S", unix_ms // 1000) .. (".%03dZ"):format(unix_ms % 1000)
+    last_ms = unix_ms
+  end
+  return last_text
 end
 
 ---@return string

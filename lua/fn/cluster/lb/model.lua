@@ -6,6 +6,8 @@ local json = require "fn.json"
 local record = require "fn.model.record"
 local timestamp = require "fn.model.timestamp"
 
+local MODEL =
+  '{"id":"%s","type":"%s","method":%s,"url":%s,"headers":%s,"created_at":"%s","started_at":"%s",%s'
 local NO_TRIGGER = {}
 
 ---@param under table<string, string>
@@ -91,18 +93,19 @@ end
 ---@param call fn.Call
 ---@return string message a ClientMsg
 return function(call)
-  local arrived = timestamp.format(call.created_at)
-  local own = json.encode {
-    id = call.id,
-    type = call.detached and "detached" or "sync",
-    method = call.method,
-    url = call.url,
-    headers = headers_of(call),
-    created_at = arrived,
-    started_at = arrived,
-  }
+  local arrived, description = timestamp.format(call.created_at), description_of(call)
   local try = {
-    models_call_json = own:sub(1, -2) .. "," .. description_of(call),
+    models_call_json = MODEL:format(
+      call.id,
+      call.detached and "detached" or "sync",
+      json.encode(call.method),
+      json.encode(call.url),
+      json.encode(headers_of(call)),
+      arrived,
+      arrived,
+      description
+    ),
+    description_size = #description,
     client_ip = call.client_ip,
     lb_hooks = hooks.names(call.scripts),
   }

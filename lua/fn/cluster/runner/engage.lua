@@ -55,7 +55,7 @@ end
 function Engagement:read_model(try)
   local runner = self.runner
   if runner.draining then return nil, errors.too_busy end
-  local model, err = runner.models:read(try.models_call_json, try.slot_hash_id)
+  local model, err = runner.models:read(try.models_call_json, try.slot_hash_id, try.description_size)
   if model and model.records.fn.image == runner.status.image then return nil, STATUS_IMAGE end
   return model, err
 end

@@ -180,6 +180,34 @@ local function read_call(members, records)
   }
 end
 
+---Parts a model into the call's own members, decoded, and the text of the function's, to the closing brace.
+---@param text string
+---@return table? own, string description_or_why_not
+local function sort_members(text)
+  local members, why = codec.members(text)
+  if not members then return nil, why or "" end
+  local own, stable = {}, {}
+  for i = 1, #members, 2 do
+    local name, value = members[i], members[i + 1]
+    if STABLE[name] then
+      stable[#stable + 1] = '"' .. name .. '":' .. value
+    elseif PER_CALL[name] and value ~= "null" then
+      own[name] = json.decode(value)
+    end
+  end
+  return own, table.concat(stable, ",") .. "}"
+end
+
+---The same without looking at the function's members, given their size.
+---@param text string
+---@param size integer
+---@return table? own, string description_or_why_not
+local function cut(text, size)
+  local own = size > 0 and text:byte(-size - 1) == 44 and json.decode(text:sub(1, -size - 2) .. "}") -- ","
+  if type(own) ~= "table" then return nil, "description_size is wrong" end
+  return own, text:sub(-size)
+end
+
 ---@class fn.Models
 ---@field private known table<string, fn.Records> by the text that they were read from
 ---@field private bytes integer of those texts
@@ -188,29 +216,27 @@ Models.__index = Models
 
 ---@param text string JSON
 ---@param slot string
+---@param description_size? integer where our own lb says that the function's members begin, from the end
 ---@return fn.CallModel?, fn.Error?
-function Models:read(text, slot)
-  local members, why = codec.members(text)
-  if not members then return invalid(why) end
-  local own, stable = {}, { slot }
-  for i = 1, #members, 2 do
-    local name, value = members[i], members[i + 1]
-    if STABLE[name] then
-      stable[#stable + 1], stable[#stable + 2] = name, value
-    elseif PER_CALL[name] and value ~= "null" then
-      own[name] = json.decode(value)
-    end
+function Models:read(text, slot, description_size)
+  local own, description
+  if description_size and description_size ~= 0 then
+    own, description = cut(text, description_size)
+  else
+    own, description = sort_members(text)
   end
-  local key = table.concat(stable, "\0")
-  if not self.known[key] then
-    local records, err = read_records(text, slot)
-    if not records then return nil, err end
-    if self.bytes > MAX_CACHED_BYTES then
-      self.known, self.bytes = {}, 0
-    end
-    self.known[key], self.bytes = records, self.bytes + #key
+  if not own then return invalid(description) end
+  local key = slot == "" and description or slot .. "\0" .. description
+  local records = self.known[key]
+  if records then return read_call(own, records) end
+
+  local fresh, err = read_records("{" .. description, slot)
+  if not fresh then return nil, err end
+  if self.bytes > MAX_CACHED_BYTES then
+    self.known, self.bytes = {}, 0
   end
-  return read_call(own, self.known[key])
+  self.known[key], self.bytes = fresh, self.bytes + #key
+  return read_call(own, fresh)
 end
 
 local M = {}
