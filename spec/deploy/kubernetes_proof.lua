@@ -34,7 +34,8 @@ describe("deploy/kubernetes.yaml", function()
       options.env[name] = socket.free_port()
     end
     shell [[
-      openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=proof -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert
+      openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=proof -addext subjectAltName=IP:127.0.0.1 \
+        -keyout key -out cert
       token=$(openssl rand -hex 16)
       echo "$token,admin,admin,system:masters" >tokens
       kubectl config set-cluster proof --server=https://127.0.0.1:$API --certificate-authority=cert

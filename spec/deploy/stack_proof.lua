@@ -6,7 +6,6 @@ local docker = require "spec.support.docker"
 local files = require "spec.support.files"
 local http = require "spec.support.http"
 local process = require "spec.support.process"
-local uv = require "luv"
 local wait = require "spec.support.wait"
 
 local SLOW_MS, CALLERS = 300000, 4
