@@ -1,4 +1,5 @@
 -- Internal. This server's containers on the engine: creating and removing them so that none is left behind.
+local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local log = require "fn.log"
@@ -13,11 +14,12 @@ local SWEEP_REQUEST_MS, SWEEP_WORKERS = 60000, 4
 local FIRST_SWEEP_PAUSE_MS, LAST_SWEEP_PAUSE_MS = 500, 60000
 
 ---@class fn.docker.Containers
----@field instance string differs at each start
+---@field instance string differs at each start, and sorts by its time
 ---@field package client fn.docker.Client
 ---@field package label string
 ---@field package live table<string, true> names that have an owner
 ---@field package doubts fn.Condition notified when the engine may have a container that nobody owns
+---@field private swept? boolean
 ---@field package sweep_pause? number set while sweeps are due
 local Containers = {}
 Containers.__index = Containers
@@ -141,7 +143,8 @@ function Containers:named(name)
   return setmetatable({ all = self, name = name }, Container)
 end
 
----Removes the containers that have our label and no owner.
+---Removes the containers that have our label and no owner. Once that has worked, it spares those of a later
+---start: that server has taken over while this one finishes its calls.
 ---@private
 ---@return true?, fn.Error?
 function Containers:sweep()
@@ -153,7 +156,8 @@ function Containers:sweep()
   local strays = {}
   for _, info in ipairs(list or {}) do
     local labels, name = info.Labels or {}, tostring((info.Names or {})[1]):gsub("^/", "")
-    local owned = labels[INSTANCE_LABEL] == self.instance and self.live[name]
+    local instance = labels[INSTANCE_LABEL] or ""
+    local owned = instance == self.instance and self.live[name] or self.swept and instance > self.instance
     if labels[OWNER_LABEL] == self.label and not owned then strays[#strays + 1] = info.Id end
   end
   if strays[1] then log.info("removing containers that were left behind", { count = #strays }) end
@@ -170,12 +174,14 @@ function Containers:sweep()
     end)
   end
   workers:join()
+  self.swept = self.swept or not failure
   return not failure or nil, failure
 end
 
----Sweeps what an earlier run left, until that works. After a create with no clear outcome it sweeps again,
----at growing intervals. Works until cancelled.
+---Sweeps at growing intervals after a create with no clear outcome, and after our start, since the engine may
+---yet finish a create of the run before. Works until cancelled.
 function Containers:keep_clean()
+  self.sweep_pause = FIRST_SWEEP_PAUSE_MS
   while true do
     local ok, err = self:sweep()
     if not ok then log.warn("cannot remove the containers that were left behind", { error = err }) end
@@ -183,7 +189,8 @@ function Containers:keep_clean()
     local pause = self.sweep_pause or FIRST_SWEEP_PAUSE_MS
     local again = not ok or pause < LAST_SWEEP_PAUSE_MS
     self.sweep_pause = again and math.min(2 * pause, LAST_SWEEP_PAUSE_MS) or nil
-    task.sleep(pause)
+    self.doubts:wait(pause - FIRST_SWEEP_PAUSE_MS)
+    task.sleep(FIRST_SWEEP_PAUSE_MS)
   end
 end
 
@@ -193,7 +200,10 @@ local M = {}
 ---@param label string
 ---@return fn.docker.Containers
 function M.new(client, label)
-  local instance = ("%016x%016x"):format(string.unpack("i8i8", assert(uv.random(16))))
+  local instance = ("%012x%04x%016x"):format(
+    core.clock.unix_ms(),
+    string.unpack("I2i8", assert(uv.random(10)))
+  )
   return setmetatable(
     { client = client, label = label, instance = instance, live = {}, doubts = sync.condition() },
     Containers
