@@ -15,6 +15,8 @@ local POLL_MS = 100
 ---Removal gives its thread back this often, so that a huge folder holds up no other work in the pool.
 local REMOVAL_SLICE_MS = 20
 local MAX_REMOVAL_MS = 10 * 60 * 1000
+---These pass, so a removal waits them out.
+local SHORTAGES, SHORTAGE_PAUSE_MS = { EMFILE = true, ENFILE = true, ENOMEM = true }, 250
 local OPEN_MODE, PRIVATE_MODE = tonumber("777", 8), tonumber("700", 8)
 
 local function start_mount(wake, path, options) core.folder.mount(path, options, wake) end
@@ -23,12 +25,17 @@ local function start_removal(wake, path) core.folder.remove(path, REMOVAL_SLICE_
 ---@param path string
 ---@return true?, fn.Error?
 local function remove_tree(path)
-  local deadline = task.now() + MAX_REMOVAL_MS
+  local deadline, said = task.now() + MAX_REMOVAL_MS, false
   while true do
     local removed, why, code = task.await(start_removal, path)
     if removed then return true end
-    if code ~= "EAGAIN" or task.now() > deadline then
+    if code ~= "EAGAIN" and not SHORTAGES[code] or task.now() > deadline then
       return nil, errors.internal(("cannot remove the socket folder %s: %s"):format(path, why))
+    end
+    if SHORTAGES[code] then
+      if not said then log.warn("cannot remove a socket folder yet", { path = path, error = why }) end
+      said = true
+      task.sleep(SHORTAGE_PAUSE_MS)
     end
   end
 end
