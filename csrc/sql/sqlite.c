@@ -1,4 +1,5 @@
 #include <sqlite3.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 #include "sql/backend.h"
@@ -16,7 +17,8 @@ static void close_session(void *session) { sqlite3_close(session); }
 
 static void *open_session(const fn_sql_values *options, fn_sql_result *result) {
   sqlite3 *db = NULL;
-  int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+  int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
+  if (!fn_sql_option(options, "must_exist")) flags |= SQLITE_OPEN_CREATE;
   if (sqlite3_open_v2(fn_sql_option(options, "path"), &db, flags, NULL) != SQLITE_OK) {
     fail(db, result);
     close_session(db);
@@ -27,7 +29,17 @@ static void *open_session(const fn_sql_values *options, fn_sql_result *result) {
   return db;
 }
 
+static bool has_moved(sqlite3 *db) {
+  int moved = 0;
+  return sqlite3_file_control(db, "main", SQLITE_FCNTL_HAS_MOVED, &moved) == SQLITE_OK && moved;
+}
+
 static void execute(void *session, const char *sql, const fn_sql_values *parameters, fn_sql_result *result) {
+  /* With a write-ahead log, SQLite would go on committing to a file that no restart will find. */
+  if (!sqlite3_get_autocommit(session) && has_moved(session)) {
+    fn_sql_fail(result, FN_SQL_LOST, "its file has been removed or replaced");
+    return;
+  }
   sqlite3_stmt *statement = NULL;
   int code = sqlite3_prepare_v2(session, sql, -1, &statement, NULL);
   for (size_t i = 0; code == SQLITE_OK && i < parameters->count; i++) {

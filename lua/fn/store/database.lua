@@ -87,6 +87,9 @@ end
 ---@param session fn.Session
 function Database:connect(session)
   session:connect(self.backend, self.options)
+  for name, value in pairs(self.dialect.later_options or {}) do
+    self.options[name] = value
+  end
   for _, statement in ipairs(self.dialect.setup(self.lock_ms)) do
     session:query(statement)
   end

@@ -2,6 +2,7 @@
 
 ---@class fn.Dialect
 ---@field options fun(lock_ms: integer): table<string, string> defaults for the backend's options
+---@field later_options? table<string, string> added once a session has been opened
 ---@field setup fun(lock_ms: integer): string[] statements that start a session
 ---@field begin fun(lock_ms: integer): string
 ---@field for_update string makes a SELECT lock its rows
@@ -23,6 +24,8 @@ local M = {}
 
 M.sqlite = {
   options = function(lock_ms) return { busy_timeout = tostring(lock_ms) } end,
+  -- An empty file in the place of one that has gone would make SQLite delete the log beside it.
+  later_options = { must_exist = "1" },
   setup = function() return { "PRAGMA synchronous = EXTRA", "PRAGMA cache_size = -512" } end,
   begin = function() return "BEGIN IMMEDIATE" end,
   for_update = "",
