@@ -153,8 +153,11 @@ static int l_compact(lua_State *L) {
 
 /* As Go reads a struct or a map: null has no members, and what follows the value is ignored. */
 static int l_members(lua_State *L) {
+  lua_Integer max_depth = luaL_optinteger(L, 2, FN_JSON_MAX_DEPTH);
+  luaL_argcheck(L, max_depth >= 1 && max_depth <= FN_JSON_MAX_DEPTH, 2, "depth out of range");
   fn_json_reader reader;
   scratch *work = start_reading(L, &reader);
+  reader.max_depth = (int)max_depth;
   fn_json_token first = fn_json_next(&reader);
   if (first != FN_JSON_OBJECT && first != FN_JSON_NULL) {
     reader.at = reader.token;

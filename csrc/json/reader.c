@@ -16,6 +16,7 @@ void fn_json_reader_init(fn_json_reader *reader, const char *text, size_t size) 
   reader->error = NULL;
   reader->state = FN_JSON_WANT_VALUE;
   reader->depth = 0;
+  reader->max_depth = FN_JSON_MAX_DEPTH;
 }
 
 static fn_json_token fail(fn_json_reader *reader, const char *error) {
@@ -95,7 +96,7 @@ static fn_json_token read_word(fn_json_reader *reader, const char *word, fn_json
 }
 
 static fn_json_token open_container(fn_json_reader *reader, char closer, fn_json_token token) {
-  if (reader->depth == FN_JSON_MAX_DEPTH) return fail(reader, "nested too deeply");
+  if (reader->depth == reader->max_depth) return fail(reader, "nested too deeply");
   reader->closers[reader->depth++] = closer;
   reader->at++;
   reader->state = FN_JSON_WANT_FIRST;
@@ -211,7 +212,9 @@ void fn_json_describe_error(const fn_json_reader *reader, char *message, size_t 
   }
   char found[24] = "the end of the text";
   unsigned char byte = (unsigned char)*reader->at;
-  if (reader->at < reader->end) {
+  if (strncmp(reader->text, "\xff\xfe", 2) == 0 || strncmp(reader->text, "\xfe\xff", 2) == 0) {
+    (void)snprintf(found, sizeof found, "UTF-16, not UTF-8");
+  } else if (reader->at < reader->end) {
     (void)snprintf(found, sizeof found, byte >= ' ' && byte <= '~' ? "'%c'" : "byte 0x%02x", byte);
   }
   (void)snprintf(message, size, "line %zu, column %zu: %s (found %s)", line, column, reader->error, found);

@@ -33,6 +33,7 @@ typedef struct {
   const char *error;      /* what is wrong, once FN_JSON_ERROR was returned */
   fn_json_state state;
   int depth;
+  int max_depth; /* may be lowered before the first token */
   char closers[FN_JSON_MAX_DEPTH];
 } fn_json_reader;
 

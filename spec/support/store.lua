@@ -27,6 +27,7 @@ function M.client(store)
   return function(method, path, body, query)
     local request = {
       method = method,
+      server = { settings = { limits = {} } },
       query = function() return query or {} end,
       base_url = function() return "http://fn.test" end,
       text = function() return type(body) == "string" and body or json.encode(body) end,

@@ -68,9 +68,10 @@ local function invalid(hint) return nil, errors.new(400, "Invalid JSON", { hint 
 ---Names match in any letter case, and unknown ones are ignored.
 ---@param text string
 ---@param fields table<string, fn.FieldType>
+---@param max_depth? integer
 ---@return fn.Input?, fn.Error?
-function M.decode(text, fields)
-  local members, why = codec.members(text)
+function M.decode(text, fields, max_depth)
+  local members, why = codec.members(text, max_depth)
   if not members then return invalid(why) end
   local input = {}
   for i = 1, #members, 2 do

@@ -47,6 +47,15 @@ return {
     doc = "The JSON of a management request; 413 beyond it.",
   },
   {
+    key = "limits.api_depth",
+    type = "integer",
+    default = 512,
+    env = "FN_MAX_API_DEPTH",
+    min = 2,
+    max = 512,
+    doc = "Objects and arrays inside one another in a management request, 512 at most; 400 beyond it.",
+  },
+  {
     key = "limits.connections",
     type = "integer",
     default = 10000,

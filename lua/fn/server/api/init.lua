@@ -30,7 +30,7 @@ Resource.__index = Resource
 function Resource:input(request)
   local text, err = request:text()
   if not text then return nil, err end
-  return inputs.decode(text, models[self.kind].fields)
+  return inputs.decode(text, models[self.kind].fields, request.server.settings.limits.api_depth)
 end
 
 ---The record's JSON, with the URL that calls it.
