@@ -9,6 +9,7 @@ local stub = require "spec.support.stub"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 local uv = require "luv"
+local wait = require "spec.support.wait"
 
 local M = {}
 
@@ -135,6 +136,14 @@ function Proxy:requests(pattern)
     if request.name and request.name:find(pattern or "") then table.insert(found, request) end
   end
   return found
+end
+
+-- Returns a function that waits for the first matching request from now on, and returns it.
+function Proxy:expect(pattern)
+  local place = #self:requests(pattern) + 1
+  return function()
+    return wait.eventually(function() return self:requests(pattern)[place] end, "a request like " .. pattern)
+  end
 end
 
 function Proxy:close() self.stub:close() end

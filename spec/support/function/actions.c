@@ -84,6 +84,12 @@ static void hold(steps *plan, const char *name) {
   unlink(path);
 }
 
+/* Leaves a trace of the call that outlives the container, in a folder that the spec has mounted. */
+static void note(const char *text) {
+  FILE *file = fopen("/notes/runs", "ae");
+  require(file && fprintf(file, "%s\n", text) > 0 && fclose(file) == 0, "/notes/runs");
+}
+
 static void relink(const char *target) {
   require(symlink(target, "next.sock") == 0 && rename("next.sock", "lsnr.sock") == 0, "relink");
 }
@@ -100,6 +106,7 @@ void actions_run(steps *plan) {
     if (strcmp(name, "sleep") == 0) sleep_ms(number(value));
     if (strcmp(name, "idle") == 0) sleep_ms(INT64_C(1) << 40);
     if (strcmp(name, "hold") == 0) hold(plan, value);
+    if (strcmp(name, "note") == 0) note(value);
     if (strcmp(name, "burn") == 0) burn(number(value));
     if (strcmp(name, "allocate") == 0) allocate(number(value));
     if (strcmp(name, "tick") == 0) start_ticking();
