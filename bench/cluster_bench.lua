@@ -25,7 +25,8 @@ it("warm calls through an lb and a runner", function()
   end
   for _, connections in ipairs { 1, 16 } do
     local results = measure.in_turns(targets, measure.ROUNDS, function(target)
-      measure.load(target, connections, 1) -- thaws, and lets the number of containers settle
+      -- Fn can answer nothing for a second or two while it starts containers.
+      measure.load(target, connections, connections > 1 and 4 or 1)
       return measure.load(target, connections, 2)
     end)
     local load = ("through an lb, %d at a time"):format(connections)
