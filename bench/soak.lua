@@ -8,6 +8,8 @@ local wait = require "spec.support.wait"
 
 local MINUTES = assert(tonumber(os.getenv "MINUTES" or 20), "MINUTES must be a number")
 local QUIET_MS = 2000
+-- For the last check's connection, and the old config's journal, to close.
+local SETTLE_MS = 200
 local MIB = 2 ^ 20
 
 -- Each with how much it may grow: the allocator's and the caches' slack.
@@ -36,11 +38,13 @@ local function mixed_faults()
 end
 
 local function measure(trial)
-  local gauges, descriptors = trial:gauges(), 0
+  wait.sleep(SETTLE_MS)
+  local descriptors = 0
   for _, target in pairs(trial:descriptors()) do
     -- The pool of database sessions may grow at any time; each round checks its bound.
     if not target:find "/fn%.db" then descriptors = descriptors + 1 end
   end
+  local gauges = trial:gauges()
   return {
     trial.server.process:memory "VmRSS" / MIB,
     gauges.fn_lua_heap_bytes / MIB,
