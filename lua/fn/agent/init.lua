@@ -48,8 +48,10 @@ end
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
 local function run_function(container, call)
+  local output = container.output --[[@as fn.OutputStream]]
+  output:begin_call(call.id)
+  call.queue_ms = call.queue_ms + output.waited_ms
   local began = now()
-  container.output:begin_call(call.id)
   local ok, reply, err = xpcall(
     task.timeout,
     errors.capture,
@@ -59,7 +61,7 @@ local function run_function(container, call)
     container,
     call
   )
-  container.output:end_call()
+  output:end_call(not (ok and reply))
   if not ok then
     reply, err = nil, reply --[[@as fn.Error]]
   end
@@ -119,7 +121,7 @@ function Agent:submit(call)
 
     local ok
     ok, reply, err, ran = xpcall(use, errors.capture, container, call)
-    pool:release(container, ran and call.run_ms or nil)
+    pool:release(container, ran and call.run_ms + container.output.waited_ms or nil)
     if not ok then
       return nil, reply --[[@as fn.Error]]
     end
