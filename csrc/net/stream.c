@@ -208,11 +208,12 @@ static int set_up_tcp(fn_stream *stream, SSL_CTX *tls, const char *host) {
   return tls && !stream->tls ? UV_ENOMEM : 0;
 }
 
-int fn_stream_accept(uv_stream_t *listener, SSL_CTX *tls, fn_stream **stream) {
-  fn_stream *accepted = create(listener->loop, UV_TCP);
-  if (!accepted) return UV_ENOMEM;
+int fn_stream_accept(uv_loop_t *loop, int fd, SSL_CTX *tls, fn_stream **stream) {
+  fn_stream *accepted = create(loop, UV_TCP);
+  int status = accepted ? uv_tcp_open(&accepted->uv.tcp, fd) : UV_ENOMEM;
+  if (status < 0) close(fd);
+  if (!accepted) return status;
   accepted->ready = !tls;
-  int status = uv_accept(listener, &accepted->uv.stream);
   return hand_over(accepted, status < 0 ? status : set_up_tcp(accepted, tls, NULL), stream);
 }
 

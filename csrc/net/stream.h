@@ -22,7 +22,7 @@ typedef struct {
 } fn_stream_events;
 
 /* Each returns 0 and a stream that is not reading yet. `tls` may be NULL. */
-int fn_stream_accept(uv_stream_t *listener, SSL_CTX *tls, fn_stream **stream);
+int fn_stream_accept(uv_loop_t *loop, int fd, SSL_CTX *tls, fn_stream **stream); /* takes over `fd` */
 int fn_stream_connect(uv_loop_t *loop, const struct sockaddr *address, SSL_CTX *tls, const char *host,
                       fn_stream **stream);
 /* Owns `fd` whatever it returns. */

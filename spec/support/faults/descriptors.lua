@@ -1,6 +1,7 @@
 -- A server that runs out of file descriptors.
 local assert = require "luassert"
 local process = require "spec.support.process"
+local wait = require "spec.support.wait"
 
 local faults = {}
 
@@ -23,6 +24,26 @@ local function restrict(trial, limit)
   set(limit)
   return setmetatable({}, { __close = function() set(usual) end })
 end
+
+fault("has no descriptor left, for a client, a body or a container's removal", function(trial)
+  trial:tolerate(500, 503, "lost")
+  local fn = trial:deploy()
+  trial.engine:fail("^DELETE ", "delay", 1)
+  local removed = trial.engine:expect "^DELETE "
+  assert.equal(502, (trial:call(fn, "garbage")))
+  local removal = removed()
+  local waiting
+  do
+    local _ <close> = restrict(trial, 3)
+    trial:suffer(503)
+    waiting = trial:call_later(fn)
+    trial.engine:heal()
+    wait.eventually(function() return removal.task:ended() end, "the engine's answer")
+    trial.server:logged "socket folder"
+  end
+  waiting:result()
+  assert.equal(200, (trial:call(fn)))
+end)
 
 -- With one more each time, each descriptor that a start needs is at some time the one that is missing.
 fault("runs out of descriptors at each step of a start", function(trial)
