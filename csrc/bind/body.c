@@ -26,7 +26,7 @@ fn_body *fn_check_body(lua_State *L, int index) {
   fn_body **box = fn_new_body(L);
   *box = fn_body_copy(fn_bodies(), text);
   if (!*box) luaL_error(L, "out of memory");
-  lua_replace(L, index);
+  lua_toclose(L, -1); /* left to the collector, it would count against the budget for long */
   return *box;
 }
 

@@ -23,7 +23,8 @@ fn_body_budget *fn_bodies(void);
 /* Pushes a body userdata that is still empty, and returns where to put the reference that it will own. */
 fn_body **fn_new_body(lua_State *L);
 
-/* The body at `index`, borrowed. A string is replaced there by a body; nil and "" give NULL. */
+/* The body at `index`, borrowed; nil and "" give NULL. For a string it pushes a copy, which must stay on the
+ * stack and is released when the caller returns. */
 fn_body *fn_check_body(lua_State *L, int index);
 
 /* The TLS settings at `index`, borrowed; NULL for nil. */

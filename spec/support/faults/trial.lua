@@ -51,7 +51,7 @@ function Trial:holdings()
     held[kind] = (held[kind] or 0) + 1
   end
   local gauges = self:gauges()
-  for _, name in ipairs { "tasks", "util_mem_used", "util_cpu_used", "body_disk_bytes" } do
+  for _, name in ipairs { "tasks", "util_mem_used", "util_cpu_used", "body_memory_bytes", "body_disk_bytes" } do
     held[name] = assert(gauges["fn_" .. name])
   end
   held.folders = #files.list(self.server.sockets)
