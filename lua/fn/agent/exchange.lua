@@ -10,7 +10,7 @@ local DRAIN_MS = 1000
 ---A new listener may not be accepting yet.
 local REDIAL_MS, REDIALS = 10, 20
 ---How long a lost connection waits for news of the container's exit: briefly if its listener is still there.
-local EXIT_GLANCE_MS, EXIT_WAIT_MS = 50, 3000
+local EXIT_GLANCE_MS, EXIT_WAIT_MS = 50, 10000
 local ERROR_BODY_BYTES, ERROR_TEXT_BYTES = 65536, 1024
 
 local NOT_YET = { ECONNREFUSED = true, EACCES = true }
