@@ -1,6 +1,5 @@
 -- Internal. Which node runs a call's hooks: each runs on the first node whose config has it.
 local outcome = require "fn.cluster.outcome"
-local record = require "fn.model.record"
 
 local NAMES = { "request", "before_call", "after_call", "call_end" }
 local BITS = { request = 1, before_call = 2, after_call = 4, call_end = 8 }
@@ -12,41 +11,29 @@ M.ALL = NAMES
 local names_of = setmetatable({}, { __mode = "k" }) ---@type table<fn.Scripts, string[]>
 local views_of = setmetatable({}, { __mode = "k" }) ---@type table<fn.Scripts, table<integer, fn.Scripts>>
 
----@param scripts table an fn.Scripts
+---@param scripts fn.Scripts
 ---@return string[] names of the call hooks that it has
 function M.names(scripts)
-  if not names_of[scripts] then
-    local names = {}
-    for _, name in ipairs(NAMES) do
-      if scripts.hooks[name] and scripts.hooks[name][1] then names[#names + 1] = name end
-    end
-    names_of[scripts] = names
-  end
+  if not names_of[scripts] then names_of[scripts] = select(2, scripts:without(NAMES)) end
   return names_of[scripts]
 end
 
----@param scripts table an fn.Scripts
+---@param scripts fn.Scripts
 ---@param skipped integer a sum of BITS
 ---@return fn.Scripts view shares all else with `scripts`
 local function view(scripts, skipped)
   views_of[scripts] = views_of[scripts] or {}
   local known = views_of[scripts][skipped]
   if known then return known end
-  local hooks, has = record.copy(scripts.hooks), record.copy(scripts.has)
+  local names = {}
   for name, bit in pairs(BITS) do
-    if skipped & bit ~= 0 then
-      hooks[name], has[name] = nil, nil
-    end
+    if skipped & bit ~= 0 then names[#names + 1] = name end
   end
-  has.request = has.request or has.stop -- which counts the calls that `stop` waits for
   local function call_end(self, call)
     local refused = outcome.is_refusal(call, call.error)
     return scripts.call_end(refused and view(scripts, skipped | BITS.call_end) or self, call)
   end
-  known = setmetatable(
-    { hooks = hooks, has = has, call_end = call_end },
-    { __index = scripts, __newindex = scripts }
-  )
+  known = rawset(scripts:without(names), "call_end", call_end)
   views_of[scripts][skipped] = known
   return known
 end

@@ -6,6 +6,7 @@ local calls = require "fn.script.call"
 local containers = require "fn.script.container"
 local errors = require "fn.errors"
 local policies = require "fn.script.policies"
+local record = require "fn.model.record"
 local records = require "fn.script.records"
 local replies = require "fn.script.reply"
 local report = require "fn.script.report"
@@ -248,6 +249,19 @@ function Scripts:start(reason)
     self:spawn(function() self:run("timer", callback, nil, nil, nil, self.background_budget) end, done)
   end)
   return true
+end
+
+---@param names string[] of hooks
+---@return fn.Scripts view lacks those hooks, and shares all else with these scripts
+---@return string[] removed those of the names that had a function
+function Scripts:without(names)
+  local hooks, has, removed = record.copy(self.hooks), record.copy(self.has), {}
+  for _, name in ipairs(names) do
+    if (hooks[name] or NONE)[1] then removed[#removed + 1] = name end
+    hooks[name], has[name] = nil, nil
+  end
+  has.request = has.request or has.stop -- which counts the calls that `stop` waits for
+  return setmetatable({ hooks = hooks, has = has }, { __index = self, __newindex = self }), removed
 end
 
 ---Waits until none of its calls, timers and background functions is running.
