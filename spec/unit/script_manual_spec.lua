@@ -70,6 +70,17 @@ describe("fn.testing", function()
     assert.equal("", server:decide("pool_key"))
   end)
 
+  it("builds the call and the placement for the policies of an lb", function()
+    local function place(runners, call, placement)
+      return call:header "X-Pin" and { runners[placement.round + 1] } or nil
+    end
+    local server <close> = testing.start { policy = { place = place } }
+    local runners = { { address = "a:1", connected = true }, { address = "b:1", connected = true } }
+    assert.same({ runners[2] }, server:decide("place", runners, { headers = { ["X-Pin"] = "1" } }))
+    assert.equal(2, #server:decide("place", runners))
+    assert.is_true(server:decide "place_retry" < server:decide("place_retry", { round = 6 }))
+  end)
+
   it("routes to any function, and can have one fail", function()
     local server <close> = testing.start { hooks = { request = function(call) call:route("b", "other") end } }
     local result = server:call { fails = true }

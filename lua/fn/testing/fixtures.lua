@@ -90,4 +90,11 @@ function M.container(given, settings)
   return over({ app = pool.app, fn = pool.fn, pool = pool }, over(given, container))
 end
 
+---@param given? table
+---@param settings fn.Settings
+---@return fn.Placement
+function M.placement(given, settings)
+  return over(given, { settings = settings, round = 1, attempts = 0, waited_ms = 0 })
+end
+
 return M

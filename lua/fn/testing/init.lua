@@ -39,6 +39,8 @@ local timers = require "fn.script.timers"
 
 local CALL_OPTIONS =
   { "method", "path", "headers", "body", "client_ip", "app", "fn", "trigger", "reply", "fails" }
+---Which argument of a policy is the call.
+local CALL_POSITIONS = { admit = 1, pool_key = 1, place = 2 }
 
 ---@param body function
 ---@param ... any
@@ -183,11 +185,16 @@ end
 
 ---Asks a policy, as the server would: the default answers if yours returns nil or fails.
 ---@param policy string
----@param ... any its arguments; for `admit` and `pool_key`, the first is an fn.TestCall
+---@param ... any its arguments, with an fn.TestCall in place of a call
 ---@return any
 function Server:decide(policy, ...)
-  if policy ~= "admit" and policy ~= "pool_key" then return self.scripts:decide(policy, ...) end
-  return self.scripts:decide(policy, self.scripts:view(new_call(self.scripts, ... or {})), select(2, ...))
+  local given, position = { ... }, CALL_POSITIONS[policy]
+  if position then given[position] = self.scripts:view(new_call(self.scripts, given[position] or {})) end
+  if policy == "place" or policy == "place_retry" then
+    local last = (position or 0) + 1
+    given[last] = fixtures.placement(given[last], self.scripts.settings)
+  end
+  return self.scripts:decide(policy, table.unpack(given, 1, math.max(#given, select("#", ...))))
 end
 
 ---@param fields? table those that matter to the spec
