@@ -8,6 +8,7 @@ local M = {}
 
 ---Beyond this, a metric's further label values share one series, labelled "other".
 local MAX_SERIES = 1000
+local MANY_SERIES = 100
 local MAX_METRICS = 500
 local MAX_LABEL_BYTES = 255
 local DEFAULT_BUCKETS = { 1, 10, 50, 100, 250, 500, 1000, 10000, 60000, 120000 }
@@ -216,26 +217,60 @@ local function sorted_keys(map)
   return keys
 end
 
----@param lines string[]
----@param name string
----@param labels string
 ---@param value number
-local function add_sample(lines, name, labels, value)
-  local text = value ~= value and "NaN" or tostring(math.tointeger(value) or value):gsub("inf", "Inf")
-  lines[#lines + 1] = (labels == "" and "%s%s %s" or "%s{%s} %s"):format(name, labels, text)
+---@return string|integer
+local function number_text(value)
+  return math.tointeger(value) or value ~= value and "NaN" or (tostring(value):gsub("inf", "Inf"))
 end
 
----@param lines string[]
+---@param labels string
+---@return string text between a sample's name and its value
+local function braced(labels) return labels == "" and " " or "{" .. labels .. "} " end
+
+---@param buckets number[]
+---@return string[] texts for each bucket, its line's part from the last label to the value
+local function bound_texts(buckets)
+  local texts = {}
+  for slot = 1, #buckets + 1 do
+    texts[slot] = ('le="%s"} '):format(buckets[slot] or "+Inf")
+  end
+  return texts
+end
+
 ---@param name string
 ---@param series fn.Series
-local function add_histogram(lines, name, series)
-  local total, prefix = 0, series.labels == "" and "" or series.labels .. ","
-  for slot = 1, #series.buckets + 1 do
-    total = total + (series.counts[slot] or 0)
-    add_sample(lines, name .. "_bucket", ('%sle="%s"'):format(prefix, series.buckets[slot] or "+Inf"), total)
+---@param bounds string[] from bound_texts
+---@return string lines
+local function histogram_text(name, series, bounds)
+  local labels, counts = series.labels, series.counts
+  local head = name .. "_bucket{" .. (labels == "" and "" or labels .. ",")
+  local pieces, total, tail = {}, 0, "0\n"
+  for slot = 1, #bounds do
+    if counts[slot] then
+      total = total + counts[slot]
+      tail = total .. "\n"
+    end
+    pieces[slot] = head .. bounds[slot] .. tail
   end
-  add_sample(lines, name .. "_sum", series.labels, series.value)
-  add_sample(lines, name .. "_count", series.labels, total)
+  labels = braced(labels)
+  pieces[#bounds + 1] = name .. "_sum" .. labels .. number_text(series.value) .. "\n"
+  pieces[#bounds + 2] = name .. "_count" .. labels .. tail
+  return table.concat(pieces)
+end
+
+---@param name string
+---@param metric fn.Metric has a series
+---@return string lines
+local function metric_text(name, metric)
+  local help = (metric.options.help or name):gsub("[\\\n]", ESCAPES)
+  local pieces = { ("# HELP %s %s\n# TYPE %s %s\n"):format(name, help, name, metric.kind) }
+  local bounds = metric.kind == "histogram" and bound_texts(metric.options.buckets or DEFAULT_BUCKETS)
+  for i, labels in ipairs(sorted_keys(metric.series)) do
+    local series = metric.series[labels]
+    pieces[i + 1] = bounds and histogram_text(name, series, bounds)
+      or name .. braced(labels) .. number_text(series.value) .. "\n"
+  end
+  return table.concat(pieces)
 end
 
 local collecting = budget.new { cpu_ms = 250, wall_ms = 5000, memory = 64 << 20 }
@@ -247,29 +282,19 @@ local function collect(metric)
   if fault then task.on_error(errors.internal(("collecting %s: %s"):format(metric.options.name, fault))) end
 end
 
+---@param pause? fun() called after each metric that has many series; may wait
 ---@return string text every metric, in Prometheus's text format
-function M.render()
-  local lines = {}
+function M.render(pause)
+  local texts = {}
   for _, name in ipairs(sorted_keys(metrics)) do
-    local metric = metrics[name]
-    if metric.options.collect then collect(metric) end
-    if metric.count > 0 then
-      lines[#lines + 1] = ("# HELP %s %s"):format(
-        name,
-        ((metric.options.help or name):gsub("[\\\n]", ESCAPES))
-      )
-      lines[#lines + 1] = ("# TYPE %s %s"):format(name, metric.kind)
-    end
-    for _, labels in ipairs(sorted_keys(metric.series)) do
-      if metric.kind == "histogram" then
-        add_histogram(lines, name, metric.series[labels])
-      else
-        add_sample(lines, name, labels, metric.series[labels].value)
-      end
+    local metric = metrics[name] -- a reload during a pause may have removed it
+    if metric and metric.options.collect then collect(metric) end
+    if metric and metric.count > 0 then
+      texts[#texts + 1] = metric_text(name, metric)
+      if pause and metric.count >= MANY_SERIES then pause() end
     end
   end
-  lines[#lines + 1] = ""
-  return table.concat(lines, "\n")
+  return table.concat(texts)
 end
 
 return M

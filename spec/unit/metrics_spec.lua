@@ -84,6 +84,18 @@ describe("fn.metrics", function()
     )
   end)
 
+  it("pauses after a metric with many series, and bears a reload meanwhile", function()
+    local wide = metrics.histogram { name = "wide_ms", labels = { "n" }, buckets = { 1 } }
+    for n = 1, 100 do
+      wide:with(n):observe(2)
+    end
+    local finish_reload = metrics.checkpoint()
+    metrics.gauge({ name = "wider" }):set(1)
+    local text = metrics.render(function() finish_reload(false) end)
+    assert.matches('\nwide_ms_bucket{n="99",le="1"} 0\nwide_ms_bucket{n="99",le="+Inf"} 1\n', text, 1, true)
+    assert.not_matches("wider", text)
+  end)
+
   it("collects at each scrape, and outlives a collector that never ends", function()
     local on_error, reported, scrapes = task.on_error, nil, 0
     finally(function() task.on_error = on_error end)
