@@ -4,6 +4,7 @@ local expect = require "spec.support.expect"
 local files = require "spec.support.files"
 local http = require "spec.support.http"
 local steps = require "spec.support.steps"
+local socket = require "spec.support.socket"
 local wait = require "spec.support.wait"
 
 local NO_TOKEN = "Authorization required: send the header Authorization: Bearer TOKEN"
@@ -255,14 +256,21 @@ describe("without a token", function()
   end)
 
   it("listening beyond loopback warns", function()
-    local function warns(env)
-      env.FN_NODE_TYPE, env.FN_LISTEN = "api", "0.0.0.0"
-      local listening <close> = Server.start { env = env }
+    local function warning(node_type, token)
+      local listening <close> = Server.start {
+        env = {
+          FN_NODE_TYPE = node_type,
+          FN_LISTEN = "0.0.0.0",
+          FN_API_TOKEN = token,
+          FN_GRPC_LISTEN = "127.0.0.1:" .. socket.free_port(),
+        },
+      }
       listening:logged "Fn serving on"
-      return listening:log():find "beyond loopback" ~= nil
+      return listening:log():match "beyond loopback[^\n]*"
     end
-    assert.is_true(warns {})
-    assert.is_false(warns { FN_API_TOKEN = "s3cret" })
+    assert.matches("can use the whole API", warning "api")
+    assert.matches("can read the calls' records and logs", warning "pure-runner")
+    assert.is_nil(warning("api", "s3cret"))
     assert.is_nil((server:log():find "beyond loopback"))
   end)
 end)

@@ -21,14 +21,19 @@ local function serve_https(node)
   return node.server:load_certificate()
 end
 
+---What a node's HTTP port offers, by its type.
+local EXPOSED = { lb = "read the calls' records", ["pure-runner"] = "read the calls' records and logs" }
+
 ---@param node fn.Node
 local function warn_if_open(node)
   if node.settings.access.token or node.settings.access.tokens then return end
+  local exposed = EXPOSED[node.settings.node_type] or "use the whole API"
   for _, address in ipairs(node.addresses) do
     if not networks.is_loopback(address:match "^%[?(.-)%]?:%d+$") then
       return log.warn(
-        "listening beyond loopback without a token: whoever reaches this address can use the whole API; "
-          .. "set FN_API_TOKEN",
+        ("listening beyond loopback without a token: whoever reaches this address can %s; set FN_API_TOKEN"):format(
+          exposed
+        ),
         { address = address }
       )
     end
