@@ -7,6 +7,7 @@ local files = require "spec.support.files"
 local http = require "spec.support.http"
 local metrics = require "spec.support.metrics"
 local process = require "spec.support.process"
+local steps = require "spec.support.steps"
 local wait = require "spec.support.wait"
 
 local MIB = 1 << 20
@@ -39,10 +40,10 @@ describe("a cluster", function()
   local api, runner, lb, fn
 
   -- Sends a request, and returns its connection.
-  local function send(called, steps, mark)
+  local function send(called, script, mark)
     local connection = lb:connect()
     connection:send(
-      http.format("POST", called.path, { headers = { ["X-Steps"] = steps, ["X-Mark"] = mark }, body = "" })
+      http.format("POST", called.path, { headers = { ["X-Steps"] = script, ["X-Mark"] = mark }, body = "" })
     )
     return connection
   end
@@ -74,9 +75,9 @@ describe("a cluster", function()
 
   it("runs the hooks that an lb lacks on the runner, where they see the client's call", function()
     local plain <close> = cluster.lb(api, { runner })
-    local steps =
+    local script =
       "header=Fn-Http-Status:418 header=Fn-Http-H-X-Out:1 header=X-Lost:1 header=Content-Type:a/b body=hi"
-    local reply = plain:request("PUT", fn.trigger_path, { steps = steps, headers = { ["X-Mark"] = "m" } })
+    local reply = plain:request("PUT", fn.trigger_path, { steps = script, headers = { ["X-Mark"] = "m" } })
     local headers, id = reply.headers, reply.headers["fn-call-id"]
     assert.same(
       { 418, "hi", "1", "a/b" },
@@ -149,6 +150,88 @@ describe("a cluster", function()
     api:api("PUT", "/v2/fns/" .. redeployed.id, { timeout = 30 })
     assert.equal("2", lb:report(redeployed).env.VERSION)
     wait.eventually(function() return #runner:inspect(redeployed) == 1 end, "the old container to go")
+  end)
+
+  describe("with tokens", function()
+    local TOKENS = [[return { access = { guard_invoke = true, tokens = {
+      manage = { "to-manage" }, read = { "to-read" }, invoke = { "to-invoke" },
+    } } }]]
+    local guarded_api, guarded, user, any_file
+
+    local function bearer(token, headers)
+      headers = headers or {}
+      headers.Authorization = "Bearer " .. token
+      return headers
+    end
+
+    local function seen(path, headers)
+      local reply = guarded:request("GET", path, { steps = "report", headers = headers })
+      assert.equal(200, reply.status, reply.body)
+      return steps.report(reply.body).headers
+    end
+
+    setup(function()
+      guarded_api = cluster.api { config = TOKENS }
+      function guarded_api:api(method, path, object)
+        return self:request(method, path, { json = object, headers = bearer "to-manage" }).json
+      end
+      guarded = cluster.lb(
+        guarded_api,
+        { runner },
+        { config = TOKENS, env = { FN_RUNNER_API_TOKEN = "to-read" } }
+      )
+      user = guarded_api:deploy { memory = 32, source = "/users/{id}", app = { name = "shop" } }
+      any_file = guarded_api:deploy {
+        memory = 32,
+        source = "/files/*",
+        app = user.app,
+        annotations = { ["fnserver/stream"] = true },
+      }
+    end)
+
+    it("matches patterns, and passes on neither a token nor a forged parameter", function()
+      local headers = seen("/t/shop/users/a%2F%C3%A9", bearer("to-invoke", { ["Fn-Param-Id"] = "forged" }))
+      assert.same({ "a/é" }, { headers["fn-http-h-fn-param-id"], headers["fn-http-h-authorization"] })
+      headers = seen("/t/shop/files/a/b%20c", bearer("the-app's", { Connection = "Fn-Param-Rest" }))
+      assert.equal("a/b c", headers["fn-http-h-fn-param-rest"])
+      assert.equal("Bearer the-app's", headers["fn-http-h-authorization"])
+      expect.error(guarded:request("GET", "/t/shop/users/1/2"), 404, "Trigger not found")
+      expect.error(guarded:request("GET", "/t/shop/" .. ("."):rep(30000)), 404, "Trigger not found")
+      for _, node in ipairs { guarded_api, guarded, runner } do
+        assert.not_matches("to%-[ri][en]", node:log())
+      end
+    end)
+
+    it("streams to whoever may invoke", function()
+      assert.equal(401, guarded:invoke(any_file).status)
+      assert.equal(403, guarded:invoke(any_file, { headers = bearer "to-read" }).status)
+      for path, token in pairs { [any_file.path] = "to-invoke", ["/t/shop/files/feed"] = "none" } do
+        local connection <close> = guarded:connect()
+        local headers = bearer(token, { ["X-Steps"] = "body=tick pieces=1 unfinished=hold=feed" })
+        connection:send(http.format("POST", path, { headers = headers, body = "" }))
+        assert.equal(200, http.read_reply(connection, { head = true }).status)
+        connection:read_until "tick\r\n"
+        runner:release "feed"
+        assert.equal("", connection:read_until "0\r\n\r\n")
+      end
+    end)
+
+    it("names in a call's record the runner that has its log", function()
+      for _, script in ipairs { "stdout=hello", "stdout=hello status=502" } do
+        local id = guarded:request("GET", "/t/shop/users/1", { steps = script }).headers["fn-call-id"]
+        local shown = process.output(
+          { Server.executable, "call", id, "--url", guarded.url },
+          { env = { FN_API_TOKEN = "to-read" } }
+        )
+        assert.matches("\nRunner +" .. runner.address .. "\n", shown)
+        assert.matches(("the runner %s has the log"):format(runner.address), shown, 1, true)
+        assert.equal(401, guarded:request("GET", "/v2/calls/" .. id).status)
+        wait.eventually(
+          function() return runner:request("GET", "/v2/calls/" .. id .. "/log").body:find "hello" end,
+          "the log"
+        )
+      end
+    end)
   end)
 
   describe("that loses a runner", function()

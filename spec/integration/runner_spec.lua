@@ -175,21 +175,29 @@ describe("a runner", function()
     assert.equal("413 Request content too large", refusal(try(), { data = { data = ("x"):rep(100001) } }))
   end)
 
-  it("refuses a call when it is full, which is no call_end, and still answers Status", function()
-    local holder <close> = begin(try { fn_id = "large", memory = 256, steps = "hold=full" }, EOF)
-    runner:held "full"
-    local before = status()
-    assert.equal(503, call(try { id = "REFUSED" }, EOF).finished.error_code)
-    local after = status()
-    assert.same({ 1, false, "{}" }, { after.active, after.failed, after.details })
-    assert.same(
-      { 1, 0 },
-      { after.requests_received - before.requests_received, after.requests_handled - before.requests_handled }
-    )
-    runner:release "full"
-    runner:logged("billed", finish(holder).finished.details)
-    assert.not_matches("billed[^\n]*REFUSED", runner:log())
-  end)
+  it(
+    "refuses a call when it is full, which is no call_end and no failure, and still answers Status",
+    function()
+      local holder <close> = begin(try { fn_id = "large", memory = 256, steps = "hold=full" }, EOF)
+      runner:held "full"
+      local before, failures = status(), runner:api("GET", "/v2/status").failures
+      assert.equal(503, call(try { id = "REFUSED" }, EOF).finished.error_code)
+      assert.equal(404, runner:request("GET", "/v2/calls/REFUSED").status)
+      assert.equal(failures, runner:api("GET", "/v2/status").failures)
+      local after = status()
+      assert.same({ 1, false, "{}" }, { after.active, after.failed, after.details })
+      assert.same(
+        { 1, 0 },
+        {
+          after.requests_received - before.requests_received,
+          after.requests_handled - before.requests_handled,
+        }
+      )
+      runner:release "full"
+      runner:logged("billed", finish(holder).finished.details)
+      assert.not_matches("billed[^\n]*REFUSED", runner:log())
+    end
+  )
 
   it("does not let a hook's 503 pass for a refusal", function()
     local finished = call(try { headers = { ["X-Reject"] = { "1" } } }, EOF).finished

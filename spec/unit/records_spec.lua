@@ -91,13 +91,15 @@ describe("call records", function()
     assert.equal(0, garbage(1001, 2000))
   end)
 
-  it("give the attempt that ran, of a call that was first refused", function()
-    local call_id = run("f", errors.too_busy)
-    assert.equal(503, find(call_id).status)
-    local retry = new_call "f"
-    retry.id = call_id
-    recorder:ended(retry)
-    assert.equal(200, find(call_id).status)
+  it("name the runner of an lb's call, also in a table that is used again", function()
+    for i = 1, 300 do
+      local call = new_call "f"
+      call.runner, call.error = i % 3 > 0 and "runner-" .. i or nil, i % 2 == 0 and errors.timeout or nil
+      recorder:began(call)
+      assert.equal(call.runner, recorder:find(call.id).runner)
+      recorder:ended_elsewhere(call)
+      assert.equal(call.runner or false, recorder:find(call.id).runner)
+    end
   end)
 
   it("take a late line, but none from another function", function()

@@ -17,7 +17,7 @@ local STATUSES = { "queued", "running", "success", "error", "timeout", "cancelle
 local NOT_FOUND = errors.new(404, "Call not found", {
   hint = "a node remembers only its own recent calls, and forgets them when it stops",
 })
-local NO_LOGS = errors.new(410, "An lb sees no output: ask the runner that ran the call for its log")
+local NO_LOGS = errors.new(410, "An lb sees no output")
 local BAD_CURSOR = errors.new(400, "Invalid cursor", { hint = "cursor: expected the next_cursor of a page" })
 local BAD_STATUS = errors.new(400, "Invalid status", {
   hint = ("status: expected one or more of %s, with commas between"):format(table.concat(STATUSES, ", ")),
@@ -120,6 +120,13 @@ local function find(node, call_id, fn_id)
   return nil, NOT_FOUND
 end
 
+---@param record fn.CallRecord an lb's
+---@return fn.Error
+local function log_elsewhere(record)
+  local hint = record.runner and ("the runner %s has the log; ask at its HTTP port"):format(record.runner)
+  return errors.with(NO_LOGS, { hint = hint or "no runner has taken this call, so it has no log" })
+end
+
 local M = {}
 
 ---The newest first.
@@ -166,7 +173,7 @@ end
 function M.log(node, request, call_id, fn_id)
   local record, err = find(node, call_id, fn_id)
   if not record then return nil, err end
-  if not node.agent then return nil, NO_LOGS end
+  if not node.agent then return nil, log_elsewhere(record) end
   local text, dropped = views.log(record)
   local age = record.duration_ms and core.clock.unix_ms() - record.created_at - record.duration_ms
   if age and age < LATE_LINES_MS then

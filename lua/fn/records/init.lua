@@ -30,6 +30,7 @@ local RECORD_BYTES, LOG_BYTES = 900, 500
 ---@field cpu_ms number|false
 ---@field peak_memory integer|false
 ---@field log fn.CallLog|false
+---@field runner? string|false on an lb, the address of the runner that took it
 ---@field revision integer|false when it last printed or failed, on the recorder's count
 
 ---@class fn.Recorder
@@ -109,6 +110,21 @@ function Recorder:ended(call)
   fill(record, call, log, revision or false)
 end
 
+---An lb's `ended`: the record also names the runner, which has the log.
+---@param call fn.Call
+function Recorder:ended_elsewhere(call)
+  self:ended(call)
+  local err, fn_id = call.error, call.fn.id
+  local row = err and self.failures.rows[fn_id .. (err.cause or "")] or self.successes.rows[fn_id]
+  row.newest.runner = call.runner or false
+end
+
+---In place of `ended`, for a call that is to leave no record.
+---@param call fn.Call
+function Recorder:discard(call)
+  self.active[call.id], self.logs[call.id], self.revisions[call.id] = nil, nil, nil
+end
+
 ---@private
 ---@param line string
 ---@param call_id string
@@ -164,22 +180,16 @@ end
 ---@return fn.CallRecord? found
 function Recorder:search(visit)
   for id, call in pairs(self.active) do
-    local record = fill({}, call, self.logs[id] or false, self.revisions[id] or false)
+    local record = fill({ runner = call.runner }, call, self.logs[id] or false, self.revisions[id] or false)
     if visit(record) then return record end
   end
   return self.failures:search(visit) or self.successes:search(visit)
 end
 
----A runner may refuse a call and take it when the lb tries again, so a refusal counts only if there is nothing else.
 ---@param call_id string
 ---@return fn.CallRecord?
 function Recorder:find(call_id)
-  local refusal
-  return self:search(function(record)
-    if record.id ~= call_id then return false end
-    if not (record.error and record.error.cause == "busy") then return true end
-    refusal = record
-  end) or refusal
+  return self:search(function(record) return record.id == call_id end)
 end
 
 ---@param unwanted fun(record: fn.CallRecord): boolean

@@ -37,6 +37,7 @@ function M.call(record)
     fn_name = M.name(record.fn_name),
     image = record.image,
     container_id = record.container_id or nil,
+    runner = record.runner or nil,
     cold = record.cold or false,
     created_at = time_after(0),
     started_at = started and time_after(math.min(waited_ms, ended or waited_ms)) or nil,

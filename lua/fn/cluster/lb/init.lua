@@ -18,6 +18,9 @@ local DETACHED_NOT_PLACED =
 ---@field limit number ms after which no attempt begins
 ---@field taken boolean a runner has not refused the call
 
+---@class fn.Call
+---@field runner? string on an lb, the address of the runner that has the call
+
 ---@class fn.Balancer: fn.Backend
 ---@field runners fn.Runners
 ---@field private waiting integer calls between two rounds
@@ -41,12 +44,14 @@ function Balancer:round(call, placement)
   do
     placement.attempts, placement.waited_ms = placement.attempts + 1, now() - placement.began
     if placement.waited_ms > placement.limit then return end
+    call.runner = runner.address
     local reply, err = attempts.run(link_of[runner], call, placement.offer, deadline)
     if err ~= attempts.REFUSED and err ~= attempts.UNSENT then
       placement.taken = true
       self.runners.dialer.changed:notify_one() -- that runner may have room now
       return reply, err
     end
+    call.runner = nil
     metrics[err == attempts.REFUSED and "retry_busy" or "retry_error"]:add()
     task.check()
   end

@@ -15,10 +15,24 @@ local NOT_HERE =
   "An api node runs no calls: ask the lb that took the call, or the runner that ran it for its log"
 local TURNED_OFF = "Call records are turned off (records.enabled, FN_RECORDS)"
 
+---A call that a runner refuses has not failed: its lb offers it again.
+---@param node fn.Node
+---@param ended fun(call: fn.Call)
+---@param refused? fun(call: fn.Call)
+---@return fun(call: fn.Call)
+local function unless_refused(node, ended, refused)
+  if node.settings.node_type ~= "pure-runner" then return ended end
+  local is_refusal = require("fn.cluster.outcome").is_refusal
+  return function(call)
+    if not is_refusal(call, call.error) then return ended(call) end
+    if refused then refused(call) end
+  end
+end
+
 ---@param node fn.Node
 local function count_calls(node)
   local activity = node.activity --[[@as fn.Activity]]
-  table.insert(node.call_observers, { ended = function(call) activity:count(call) end })
+  table.insert(node.call_observers, { ended = unless_refused(node, function(call) activity:count(call) end) })
   table.insert(node.on_change, function(change)
     if change.action ~= "delete" then return end
     for fn_id, tally in pairs(activity.tallies) do
@@ -31,9 +45,14 @@ end
 local function record_calls(node)
   local recorder, max_age = recorders.new(node.settings.records), node.settings.records.max_age
   node.recorder = recorder
+  local keep = node.agent and recorder.ended or recorder.ended_elsewhere
   table.insert(node.call_observers, {
     began = function(call) recorder:began(call) end,
-    ended = function(call) recorder:ended(call) end,
+    ended = unless_refused(
+      node,
+      function(call) keep(recorder, call) end,
+      function(call) recorder:discard(call) end
+    ),
   })
   table.insert(node.on_output, function(line, call_id, source) recorder:on_output(line, call_id, source) end)
   table.insert(node.on_transition, function(container) recorder:on_transition(container) end)

@@ -29,6 +29,7 @@ local CALL = {
   fn_name = STRING,
   image = STRING,
   container_id = STRING,
+  runner = STRING,
   cold = { type = "boolean", description = "It was its container's first call." },
   created_at = TIME,
   started_at = TIME,
