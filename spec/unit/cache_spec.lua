@@ -82,6 +82,27 @@ describe("the catalog's cache", function()
     assert.equal(tasks, task.count())
   end)
 
+  it("hardly waits for a source that has just failed, until it answers again", function()
+    local cache, gate = caches.new(source, { ttl = 0, grace = math.huge }), sync.condition()
+    local function version_after_a_slow_read(id)
+      source.version, source.gate = source.version + 1, gate
+      local asking = wait.background(cache.fn, cache, id)
+      wait.sleep(50)
+      source.gate = nil
+      gate:notify_all()
+      return asking:result().version
+    end
+    for _, id in ipairs { "a", "b", "c" } do
+      get(cache, id)
+    end
+    source.failure = errors.internal "down"
+    get(cache, "a")
+    source.failure = nil
+    assert.equal(1, version_after_a_slow_read "b")
+    get(cache, "d")
+    assert.equal(3, version_after_a_slow_read "c")
+  end)
+
   it("does not bring back a record that is known to be deleted", function()
     local cache = caches.new(source, { ttl = 0, grace = math.huge })
     get(cache)

@@ -10,6 +10,7 @@ local now = task.now
 
 local DEFAULT_CAPACITY = 50000
 local PATIENCE_MS = 1000 -- how long a caller waits for the source when an older answer would do
+local OUTAGE_PATIENCE_MS = 10 -- the same, once the source has let a caller down
 local TOO_SLOW = errors.internal "the catalog's source is slow to answer"
 local NONE = {}
 
@@ -42,6 +43,7 @@ local NONE = {}
 ---@field private shelves table<string, fn.CacheShelf> by app ID
 ---@field private known table<string, table> the values that are in use anywhere
 ---@field private epoch integer counts writes
+---@field private outage_until number the source counts as failing until then, or until it answers
 ---@field private flights fn.Flights
 local Cache = {}
 Cache.__index = Cache
@@ -62,6 +64,7 @@ function M.new(source, options)
     shelves = {},
     known = setmetatable({}, { __mode = "v" }),
     epoch = 0,
+    outage_until = 0,
     flights = sync.flights(),
   }, Cache)
 end
@@ -155,6 +158,7 @@ end
 ---@return table?, fn.Error?
 function Cache:fetch(epoch, stale, lookup, ...)
   local value, err = self.source[lookup](self.source, ...)
+  if value or err.status < 500 then self.outage_until = 0 end
   if not value then
     if stale and err.status < 500 then
       stale.expires, stale.usable_until = 0, 0
@@ -173,7 +177,10 @@ end
 ---@return any, fn.Error?
 function Cache:refresh(entry, lookup, ...)
   local key = ("s"):rep(select("#", ...) + 2):pack(tostring(self.epoch), lookup, ...)
-  local patience = entry and now() < entry.usable_until and PATIENCE_MS or math.huge
+  local patience = math.huge
+  if entry and now() < entry.usable_until then
+    patience = now() < self.outage_until and OUTAGE_PATIENCE_MS or PATIENCE_MS
+  end
   local value, err = task.timeout(
     patience,
     TOO_SLOW,
@@ -188,8 +195,10 @@ function Cache:refresh(entry, lookup, ...)
     ...
   )
   if value or err.status < 500 or not entry or now() >= entry.usable_until then return value, err end
+  local reprieve = math.max(self.options.ttl, PATIENCE_MS)
+  self.outage_until = now() + 2 * reprieve
   if entry.expires <= now() then
-    entry.expires = math.min(now() + math.max(self.options.ttl, PATIENCE_MS), entry.usable_until)
+    entry.expires = math.min(now() + reprieve, entry.usable_until)
     log.warn(
       "using a cached record that could not be checked",
       { lookup = lookup, error = err.detail or err.message }
