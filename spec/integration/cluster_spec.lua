@@ -88,6 +88,14 @@ describe("a cluster", function()
     runner:logged("hook call_end " .. id)
   end)
 
+  it("shows a function's output on its runner, by name or by ID", function()
+    lb:invoke(fn, "stdout=by-name")
+    local function logs(...) return process.output { Server.executable, "logs", "--url", runner.url, ... } end
+    wait.eventually(function() return logs(fn.app.name, fn.name):find "by%-name" end, "the line")
+    assert.matches("by%-name", logs(fn.app.id, fn.id))
+    assert.not_matches("by%-name", logs(fn.app.name, "other"))
+  end)
+
   it("answers a detached call with 202, and follows it to its end", function()
     local reply = lb:invoke(fn, { steps = "hold=detached", headers = { ["Fn-Invoke-Type"] = "detached" } })
     assert.same({ 202, "" }, { reply.status, reply.body })

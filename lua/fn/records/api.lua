@@ -27,6 +27,8 @@ local FN_WITHOUT_APP = errors.new(400, "Missing app", { hint = "fn: a function's
 ---@class fn.CallFilter
 ---@field app_id? string
 ---@field fn_id? string
+---@field app? string a name or an ID, as is `fn`
+---@field fn? string
 ---@field statuses? table<string, true>
 ---@field cause? string
 ---@field from_time? number Unix milliseconds
@@ -43,12 +45,12 @@ local function read_statuses(text)
   return wanted
 end
 
----A node with no catalog knows functions by their IDs alone.
+---A node with no catalog has only the names and IDs in its records.
 ---@param catalog fn.Catalog?
 ---@param query table<string, string>
 ---@return fn.CallFilter?, fn.Error?
 local function read_owner(catalog, query)
-  if not catalog then return { app_id = query.app, fn_id = query.fn } end
+  if not catalog then return { app = query.app, fn = query.fn } end
   if not query.app then
     if query.fn then return nil, FN_WITHOUT_APP end
     return {}
@@ -85,6 +87,8 @@ end
 local function matches(filter, record)
   return (filter.fn_id or record.fn_id) == record.fn_id
     and (filter.app_id or record.app_id) == record.app_id
+    and (not filter.app or filter.app == record.app_name or filter.app == record.app_id)
+    and (not filter.fn or filter.fn == record.fn_name or filter.fn == record.fn_id)
     and record.created_at >= (filter.from_time or 0)
     and record.created_at < (filter.to_time or math.huge)
     and (not filter.statuses or filter.statuses[views.status(record)] == true)
