@@ -5,6 +5,15 @@ local M = {}
 ---@return string
 local function byte_of(hex) return string.char(tonumber(hex, 16)) end
 
+---@param byte string
+---@return string
+local function escape(byte) return ("%%%02X"):format(byte:byte()) end
+
+---@param text string
+---@param unsafe string a pattern that matches one byte to escape
+---@return string
+function M.encode(text, unsafe) return (text:gsub(unsafe, escape)) end
+
 ---A % that two hex digits do not follow stays as it is.
 ---@param text string
 ---@return string

@@ -3,6 +3,7 @@
 -- with the database's own client, and returns their rows with tabs between the columns.
 local cleanup = require "spec.support.cleanup"
 local files = require "spec.support.files"
+local percent = require "fn.percent"
 local process = require "spec.support.process"
 local socket = require "spec.support.socket"
 local uv = require "luv"
@@ -62,7 +63,7 @@ function M.postgres()
     { bin .. "/postgres", "-D", data, "-F", "-h", "127.0.0.1", "-p", tostring(server.port), "-k", "" }
   server.stop_signal = "sigint"
   function server.url(name)
-    local escaped = M.PASSWORD:gsub("%W", function(character) return ("%%%02X"):format(character:byte()) end)
+    local escaped = percent.encode(M.PASSWORD, "%W")
     return ("postgres://fn:%s@127.0.0.1:%d/%s?sslmode=disable"):format(escaped, server.port, name)
   end
   function server.sql(name, text)

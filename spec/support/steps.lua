@@ -1,15 +1,12 @@
 -- Writes the test function's steps, and reads its report.
 local http = require "spec.support.http"
 local json = require "fn.json"
+local percent = require "fn.percent"
 
 local M = {}
 
 -- A step whose value may hold any text: step("stdout", "two words").
-function M.step(name, value)
-  return name
-    .. "="
-    .. tostring(value):gsub("[^%w:/._-]", function(byte) return ("%%%02X"):format(byte:byte()) end)
-end
+function M.step(name, value) return name .. "=" .. percent.encode(tostring(value), "[^%w:/._-]") end
 
 -- The body of a reply to the step `report`, with `headers` and `env` as tables too.
 function M.report(body)

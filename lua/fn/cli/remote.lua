@@ -3,6 +3,7 @@ local address = require "fn.config.address"
 local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
+local percent = require "fn.percent"
 local task = require "fn.task"
 local terminal = require "fn.cli.terminal"
 local variables = require "fn.config.variables"
@@ -21,9 +22,7 @@ Remote.__index = Remote
 
 ---@param text string
 ---@return string
-local function encode(text)
-  return (text:gsub("[^%w_-]", function(byte) return ("%%%02X"):format(byte:byte()) end))
-end
+local function encode(text) return percent.encode(text, "[^%w_-]") end
 
 ---@param wake function
 ---@param request fn.CurlRequest

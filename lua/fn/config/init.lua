@@ -4,6 +4,7 @@ local file = require "fn.config.file"
 local keys = require "fn.config.keys"
 local resolve = require "fn.config.resolve"
 local schema = require "fn.config.settings"
+local tables = require "fn.tables"
 local uv = require "luv"
 local variables = require "fn.config.variables"
 
@@ -27,20 +28,6 @@ local DEFAULT_PATH = "config.lua"
 ---@field needs_restart string[] after a reload, the keys that changed but keep their old values
 ---@field reload fun(): fn.Config?, string? loads again from the same inputs; this one is left as it is
 
----@param a any
----@param b any
----@return boolean
-local function same(a, b)
-  if a == b or type(a) ~= "table" or type(b) ~= "table" then return a == b end
-  for key, value in pairs(a) do
-    if not same(value, b[key]) then return false end
-  end
-  for key in pairs(b) do
-    if a[key] == nil then return false end
-  end
-  return true
-end
-
 ---@param old fn.Settings
 ---@param new fn.Settings
 ---@return string[] keys that differ and apply only after a restart
@@ -48,7 +35,7 @@ function M.changed(old, new)
   local changed = {}
   for _, setting in ipairs(schema) do
     local key = setting.key
-    if not setting.reload and not same(keys.get(old, key), keys.get(new, key)) then
+    if not setting.reload and not tables.same(keys.get(old, key), keys.get(new, key)) then
       changed[#changed + 1] = key
     end
   end

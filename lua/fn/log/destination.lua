@@ -1,6 +1,7 @@
 -- Internal. The places that the log can go: standard error, a file and syslog.
 local core = require "fn.core"
 local format = require "fn.log.format"
+local percent = require "fn.percent"
 local syslog = require "fn.syslog"
 local uv = require "luv"
 
@@ -46,7 +47,7 @@ end
 ---@param url_path string
 ---@return fn.LogDestination?, string?
 local function open_file(url_path)
-  local path = url_path:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end)
+  local path = percent.decode(url_path)
   -- Without O_NONBLOCK, opening a FIFO that nobody reads would never end.
   local flags = uv.constants.O_WRONLY | uv.constants.O_APPEND | uv.constants.O_CREAT | uv.constants.O_NONBLOCK
   local fd, why = uv.fs_open(path, flags, OWNER_ONLY)

@@ -2,6 +2,7 @@
 -- result is one line of valid UTF-8 with exactly those fields.
 local core = require "fn.core"
 local json = require "fn.json"
+local percent = require "fn.percent"
 local uv = require "luv"
 
 local concat, find = table.concat, string.find
@@ -57,13 +58,11 @@ local function hex_escape(byte) return ("\\x%02x"):format(byte) end
 local quote_text = quoter(hex_escape, hex_escape)
 local quote_json = quoter(function(byte) return ("\\u%04x"):format(byte) end, function() return "\\ufffd" end)
 
-local function percent_escape(char) return ("%%%02X"):format(char:byte()) end
-
 ---@param key any
 ---@return string name safe without quotes, and unlike that of any other string
 local function field_name(key)
   if type(key) == "string" and find(key, "^[%w_.-]+$") then return RESERVED_NAMES[key] or key end
-  return key == "" and "%" or (to_text(key):gsub("[^%w_.-]", percent_escape))
+  return key == "" and "%" or percent.encode(to_text(key), "[^%w_.-]")
 end
 
 ---@param fields any

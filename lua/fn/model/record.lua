@@ -38,21 +38,6 @@ function M.copy(source)
   return copy
 end
 
----Compares records, or lists of them, by content.
----@param a any
----@param b any
----@return boolean
-function M.same(a, b)
-  if a == b or type(a) ~= "table" or type(b) ~= "table" then return a == b end
-  for key, value in pairs(a) do
-    if not M.same(value, b[key]) then return false end
-  end
-  for key in pairs(b) do
-    if a[key] == nil then return false end
-  end
-  return true
-end
-
 ---@param config table<string, string>
 ---@param patch table<string, string>? "" deletes a key
 ---@return table<string, string>

@@ -2,8 +2,8 @@
 -- A record that has not changed stays the same table. Misses are not remembered.
 local errors = require "fn.errors"
 local log = require "fn.log"
-local record = require "fn.model.record"
 local sync = require "fn.task.sync"
+local tables = require "fn.tables"
 local task = require "fn.task"
 
 local now = task.now
@@ -145,7 +145,7 @@ end
 ---@return table value or an equal one that is in use already
 function Cache:intern(key, value)
   local known = self.known[key]
-  if record.same(known, value) then return known end
+  if tables.same(known, value) then return known end
   self.known[key] = value
   return value
 end

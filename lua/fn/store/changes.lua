@@ -6,6 +6,7 @@ local errors = require "fn.errors"
 local models = require "fn.model"
 local queries = require "fn.store.queries"
 local record = require "fn.model.record"
+local tables = require "fn.tables"
 local timestamp = require "fn.model.timestamp"
 local triggers = require "fn.model.trigger"
 
@@ -97,7 +98,7 @@ function M.update(kind, id, input, max_config_size)
     if not old then return nil, missing end
     local new, err = models[kind].update(old, input)
     if not new then return nil, err end
-    if record.same(old, new) then return { kind = kind, action = "update", old = old, new = old } end
+    if tables.same(old, new) then return { kind = kind, action = "update", old = old, new = old } end
     if size_of(new.config) > math.max(max_config_size, size_of(old.config)) then
       return nil, errors.new(413, ("config would grow beyond %d bytes"):format(max_config_size))
     end

@@ -1,6 +1,7 @@
 -- Internal. Database URLs in Fn's forms. No message quotes the URL, since any part of a mistyped one may be
 -- its password.
 local percent = require "fn.percent"
+local tables = require "fn.tables"
 
 local M = {}
 
@@ -41,23 +42,13 @@ local function sqlite(rest)
   return { backend = "sqlite", options = { path = path }, name = "SQLite file " .. path }
 end
 
----@param words string
----@return table<string, true>
-local function set_of(words)
-  local set = {}
-  for word in words:gmatch "%S+" do
-    set[word] = true
-  end
-  return set
-end
-
-local LIBPQ_KEYWORDS = set_of [[
+local LIBPQ_KEYWORDS = tables.set_of [[
   application_name channel_binding connect_timeout dbname fallback_application_name gssencmode host hostaddr
   keepalives keepalives_count keepalives_idle keepalives_interval krbsrvname load_balance_hosts options passfile
   password port require_auth requirepeer service ssl_max_protocol_version ssl_min_protocol_version sslcert sslcrl
   sslcrldir sslkey sslmode sslpassword sslrootcert sslsni target_session_attrs tcp_user_timeout user
 ]]
-local GO_DRIVER_KEYWORDS = set_of "binary_parameters client_encoding disable_prepared_binary_result"
+local GO_DRIVER_KEYWORDS = tables.set_of "binary_parameters client_encoding disable_prepared_binary_result"
 
 ---Fn's driver sends a parameter that it does not know, such as search_path, to the server as a setting.
 ---@param options table<string, string>

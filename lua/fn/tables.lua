@@ -1,0 +1,29 @@
+-- Internal. What Lua's `table` lacks.
+local M = {}
+
+---Compares by content.
+---@param a any
+---@param b any
+---@return boolean
+function M.same(a, b)
+  if a == b or type(a) ~= "table" or type(b) ~= "table" then return a == b end
+  for key, value in pairs(a) do
+    if not M.same(value, b[key]) then return false end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then return false end
+  end
+  return true
+end
+
+---@param words string separated by white space
+---@return table<string, true>
+function M.set_of(words)
+  local set = {}
+  for word in words:gmatch "%S+" do
+    set[word] = true
+  end
+  return set
+end
+
+return M
