@@ -44,6 +44,27 @@ describe("fn.config", function()
     assert.same({ 8080, "default" }, port())
   end)
 
+  it("lets a port beat those in addresses from a weaker source", function()
+    local file, env = 'return { listen = { "127.0.0.1:1", "[::1]:2" }, port = 3 }', { FN_PORT = "4" }
+    assert.same({ "127.0.0.1:1", "[::1]:2" }, settings(file).listen)
+    assert.same({ "127.0.0.1", "[::1]" }, settings(file, env).listen)
+    env.FN_LISTEN = "localhost:5"
+    assert.same({ "localhost:5" }, settings(file, env).listen)
+    assert.same({ "localhost" }, settings(file, env, { port = "6" }).listen)
+    local runner = settings('return { cluster = { grpc_listen = "::1,:7" } }', { FN_GRPC_PORT = "8" })
+    assert.same({ "*" }, runner.cluster.grpc_listen)
+  end)
+
+  it("drops the addresses that would clash on one port", function()
+    for listen, hosts in pairs {
+      ["10.0.0.5:1,10.0.0.5:2"] = { "10.0.0.5" },
+      ["localhost:1,127.0.0.1:2,10.0.0.5:3"] = { "localhost", "10.0.0.5" },
+      ["127.0.0.1:1,[::1]:2,0.0.0.0:3"] = { "[::1]", "0.0.0.0" },
+    } do
+      assert.same(hosts, settings(("return { listen = %q }"):format(listen), { FN_PORT = "4" }).listen)
+    end
+  end)
+
   it("computes a default from the settings before it, also for a 0", function()
     local timeouts =
       settings(nil, { FN_REQUEST_BODY_READ_TIMEOUT = "7", FN_HTTP_IDLE_TIMEOUT = "0" }).timeouts
@@ -132,6 +153,7 @@ describe("fn.config", function()
       for written, meant in pairs {
         ["prot = 1"] = "port",
         ["limit = {}"] = "limits",
+        ["timeout = 1"] = "timeouts",
         ["hook = {}"] = "hooks",
         ["limits = { responseSize = 1 }"] = "limits.response_size",
         ["limits = { max_response_size = 1 }"] = "limits.response_size",
@@ -139,9 +161,22 @@ describe("fn.config", function()
         ["log_level = 1"] = "log.level",
         ["limits = { port = 1 }"] = "port, at the top level",
         ["FN_DB_URL = 1"] = "database.url",
+        ["db_url = 1"] = "database.url",
+        ["max_request_size = 1"] = "limits.request_size",
+        ["before_call = print"] = "hooks.before_call",
+        ["keep_idle = print"] = "policy.keep_idle",
+        ["timeouts = { shut = 1 }"] = "timeouts.shutdown",
       } do
         local message = faults(("return { %s }"):format(written))
         assert.equal(meant, message:match "^config.lua: [%w_.]+: unknown key; did you mean (.*)%?$")
+      end
+    end)
+
+    it("prefers a name that holds the one written, and suggests none that is far off", function()
+      assert.matches("did you mean policy.keep_idle?", faults "return { policy = { idle = print } }", 1, true)
+      assert.matches("expected one of admit, evict, ", faults "return { policy = { foo = print } }", 1, true)
+      for _, written in ipairs { "banana = 1", "x = 1", "timeouts = { call = 1 }", "workers = 4" } do
+        assert.matches("unknown key; docs/configuration.md lists", faults(("return { %s }"):format(written)))
       end
     end)
 

@@ -77,9 +77,7 @@ function M.main(words)
   if words[1] and not words[1]:find "^%-" then
     local named = find_command(words[1])
     if not named then
-      return fail(
-        ("unknown command %q; did you mean %s?"):format(words[1], (nearest(words[1], command_names())))
-      )
+      return fail(("unknown command %q; %s"):format(words[1], nearest.advise(words[1], command_names())))
     end
     if named.raw then return named.run(table.move(words, 2, #words, 1, {})) end
   end

@@ -33,6 +33,44 @@ function M.parse(text)
   return { { ip = host, port = port, optional = false } }
 end
 
+---@param text string a valid address
+---@return table<string, true> ips those that it stands for
+local function ips_of(text)
+  local ips = {}
+  for _, place in ipairs(assert(M.parse(text))) do
+    ips[place.ip] = true
+  end
+  return ips
+end
+
+---@param wide string
+---@param narrow string
+---@return boolean covered whoever listens on `wide` is reached at every IP of `narrow`
+local function covers(wide, narrow)
+  local ips = ips_of(wide)
+  for ip in pairs(ips_of(narrow)) do
+    if not ips[ip] and not ips[ip:find ":" and "::" or "0.0.0.0"] then return false end
+  end
+  return true
+end
+
+---@param texts string[] valid addresses
+---@return string[] hosts those addresses without their ports, less any that would then clash with another
+function M.hosts(texts)
+  local hosts = {}
+  for _, text in ipairs(texts) do
+    local host = text:match "^(%[.*%]):%d+$" or text:match "^([^:]*):%d+$" or text
+    host = host == "" and "*" or host
+    local is_new = true
+    for index = #hosts, 1, -1 do
+      is_new = is_new and not covers(hosts[index], host)
+      if is_new and covers(host, hosts[index]) then table.remove(hosts, index) end
+    end
+    if is_new then hosts[#hosts + 1] = host end
+  end
+  return hosts
+end
+
 ---@param texts string[]
 ---@return string[]?, string?
 function M.check_list(texts)

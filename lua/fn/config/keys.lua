@@ -1,16 +1,24 @@
 -- Internal. Matches the table that config.lua returns against the schema's keys.
+local hook_names = require "fn.script.hook_names"
 local nearest = require "fn.config.nearest"
+local policies = require "fn.script.policies"
 local schema = require "fn.config.settings"
 local units = require "fn.config.units"
 
 local M = {}
 
+---What it counts as if a key is in another section, or is named after its variable.
+local MOVE_EDITS = 1.25
+---Among so many names, a looser likeness is mostly chance.
+local MAX_EDITS_ELSEWHERE = 2
+
 ---@type table<string, "setting"|"section">
 local KINDS = { hooks = "setting", policy = "setting" }
-local KEYS_BY_VARIABLE = {}
+---@type table<string, string>
+local VARIABLES = {}
 for _, setting in ipairs(schema) do
   KINDS[setting.key] = "setting"
-  if setting.env then KEYS_BY_VARIABLE[setting.env] = setting.key end
+  VARIABLES[setting.key] = setting.env
   for dot in setting.key:gmatch "()%." do
     KINDS[setting.key:sub(1, dot - 1)] = "section"
   end
@@ -21,33 +29,46 @@ end
 ---@return string name
 local function split(key) return key:match "^(.-)([^.]*)$" end
 
----How unlikely it is that `valid` was meant: the edits between them, and a half for a move to another section.
+---@return string[] keys of every setting, section, hook and policy
+local function valid_keys()
+  local valid = {}
+  for key in pairs(KINDS) do
+    valid[#valid + 1] = key
+  end
+  for prefix, names in pairs { ["hooks."] = hook_names, ["policy."] = policies.names } do
+    for _, name in ipairs(names) do
+      valid[#valid + 1] = prefix .. name
+    end
+  end
+  return valid
+end
+
+---A key may be misspelt, be in the wrong section, have `_` for a dot, or be named after its variable.
 ---@param key string
 ---@param valid string
----@return number
+---@return number edits
 local function remoteness(key, valid)
   local prefix, name = split(key)
   local valid_prefix, valid_name = split(valid)
-  local _, edits = nearest(name, { valid_name, valid })
-  if prefix == valid_prefix then return edits end
-  -- A name that is far from all others is more likely a bad guess in the right section.
-  return edits <= 2 and edits + 0.5 or edits + #key
+  local edits = nearest.remoteness(name, valid_name)
+  if prefix == valid_prefix and edits < math.huge then return edits end
+  local flat, variable = key:gsub("%.", "_"), VARIABLES[valid]
+  if prefix ~= valid_prefix then
+    edits = math.min(edits, nearest.remoteness(flat, (valid:gsub("%.", "_"))))
+  end
+  for _, spelling in ipairs(variable and { flat, name } or {}) do
+    edits = math.min(edits, nearest.remoteness(spelling:gsub("^[Ff][Nn]_", ""), (variable:gsub("^FN_", ""))))
+  end
+  return edits <= MAX_EDITS_ELSEWHERE and edits + MOVE_EDITS or math.huge
 end
 
 ---@param key string
 ---@return string advice
 local function advise(key)
-  local prefix, name = split(key)
-  if KEYS_BY_VARIABLE[name] then return ("did you mean %s?"):format(KEYS_BY_VARIABLE[name]) end
-  local best, least = "", math.huge
-  for valid in pairs(KINDS) do
-    local score = remoteness(key, valid)
-    if score < least or score == least and valid < best then
-      best, least = valid, score
-    end
-  end
-  local moves_up = prefix ~= "" and not best:find "%."
-  return ("did you mean %s%s?"):format(best, moves_up and ", at the top level" or "")
+  local meant = nearest.find(key, valid_keys(), remoteness)
+  if not meant then return "docs/configuration.md lists the settings" end
+  local moves_up = key:find "%." and not meant:find "%."
+  return ("did you mean %s%s?"):format(meant, moves_up and ", at the top level" or "")
 end
 
 ---@param section table

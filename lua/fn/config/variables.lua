@@ -1,23 +1,14 @@
 -- Internal. Environment variables: a setting's own, and those that match no setting.
 local nearest = require "fn.config.nearest"
 local schema = require "fn.config.settings"
+local tables = require "fn.tables"
 local text = require "fn.config.text"
 local values = require "fn.config.values"
 
 local M = {}
 
----@param words string
----@return table<string, true>
-local function set_of(words)
-  local set = {}
-  for word in words:gmatch "%S+" do
-    set[word] = true
-  end
-  return set
-end
-
 ---Retired by Fn, or meant for its CLI or an FDK.
-local FOREIGN = set_of [[
+local FOREIGN = tables.set_of [[
   FN_MQ_URL FN_EJECT_IDLE_MSECS FN_LOGSTORE_URL FN_LOCAL_DEBUG FN_LOCAL_DEBUG_PORT FN_API_URL FN_REGISTRY
   FN_LISTENER FN_FORMAT]]
 
@@ -55,10 +46,12 @@ end
 ---@param valid_names string[]
 ---@return string? warning
 local function warn_of(name, valid_names)
-  local meant, edits = nearest(name, valid_names)
+  local meant, edits = nearest.find(name, valid_names)
   if meant == name or FOREIGN[name] then return nil end
   local base = name:gsub("_FILE$", "")
-  if nearest(base, valid_names) == base then return ("%s is ignored; set %s itself"):format(name, base) end
+  if nearest.find(base, valid_names) == base then
+    return ("%s is ignored; set %s itself"):format(name, base)
+  end
   return edits <= 2 and ("%s is ignored; did you mean %s?"):format(name, meant) or nil
 end
 

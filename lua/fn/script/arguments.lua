@@ -48,8 +48,9 @@ end
 ---@param valid string[]
 function M.options(name, options, valid)
   for key in pairs(M.typed(name, options, "table")) do
-    local meant = nearest(key, valid)
-    if meant ~= key then error(("%s has no field '%s'; did you mean '%s'?"):format(name, key, meant), 0) end
+    if nearest.find(key, valid) ~= key then
+      error(("%s has no field '%s'; %s"):format(name, key, nearest.advise(key, valid, "'%s'")), 0)
+    end
   end
 end
 

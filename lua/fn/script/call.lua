@@ -118,7 +118,7 @@ local function refuse_unknown(key)
       names[#names + 1] = name
     end
   end
-  error(("a call has no field '%s'; did you mean '%s'?"):format(key, (nearest(key, names))), 0)
+  error(("a call has no field '%s'; %s"):format(key, nearest.advise(key, names, "'%s'")), 0)
 end
 
 local View = { __name = "call" }

@@ -1,20 +1,8 @@
 -- Internal. Finds the mistakes in a config's `hooks` and `policy` tables.
+local hook_names = require "fn.script.hook_names"
 local nearest = require "fn.config.nearest"
 local policies = require "fn.script.policies"
 local units = require "fn.config.units"
-
-local HOOKS = {
-  "request",
-  "before_call",
-  "after_call",
-  "call_end",
-  "container_create",
-  "container_close",
-  "before_change",
-  "after_change",
-  "start",
-  "stop",
-}
 
 ---@param key string
 ---@param value any
@@ -58,11 +46,14 @@ local function check_section(faults, section, given, names, check)
     return
   end
   for name, value in pairs(given or {}) do
-    local key, meant = ("%s.%s"):format(section, name), nearest(name, names)
-    if meant == name then
+    local key = ("%s.%s"):format(section, name)
+    if nearest.find(name, names) == name then
       faults[#faults + 1] = check(key, value)
     else
-      faults[#faults + 1] = ("%s: unknown name; did you mean %s.%s?"):format(key, section, meant)
+      faults[#faults + 1] = ("%s: unknown name; %s"):format(
+        key,
+        nearest.advise(name, names, section .. ".%s")
+      )
     end
   end
 end
@@ -72,7 +63,7 @@ end
 ---@return string[] faults
 return function(hooks, policy)
   local faults = {}
-  check_section(faults, "hooks", hooks, HOOKS, check_hook)
+  check_section(faults, "hooks", hooks, hook_names, check_hook)
   check_section(faults, "policy", policy, policies.names, check_function)
   table.sort(faults)
   return faults

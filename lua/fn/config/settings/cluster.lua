@@ -30,18 +30,6 @@ local function check_endpoints(texts)
   return texts
 end
 
----@param settings fn.Settings
----@return string[] hosts those of `listen`, without their ports
-local function http_hosts(settings)
-  local hosts, seen = {}, {}
-  for _, text in ipairs(settings.listen) do
-    local host = text:match "^(%[.*%]):%d+$" or text:match "^([^:]*):%d+$" or text
-    host = host == "" and "*" or host
-    hosts[#hosts + 1], seen[host] = not seen[host] and host or nil, true
-  end
-  return hosts
-end
-
 ---@type fn.Setting[]
 return {
   {
@@ -121,9 +109,10 @@ return {
   {
     key = "cluster.grpc_listen",
     type = "list",
-    default = http_hosts,
+    default = function(settings) return address.hosts(settings.listen) end,
     shown_default = "the hosts of `listen`",
     env = "FN_GRPC_LISTEN",
+    port_key = "cluster.grpc_port",
     check = address.check_list,
     doc = "Addresses on which a runner serves gRPC, spelled as in `listen`.",
   },

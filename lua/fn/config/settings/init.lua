@@ -15,6 +15,7 @@
 ---@field env_signed? boolean a negative number in the variable means 0
 ---@field env_lenient? boolean a bad value in the variable gives a warning and is ignored, as in Fn
 ---@field flag? string the command-line option that sets it, such as "--port"
+---@field port_key? string for addresses: the earlier setting that gives their port, and beats theirs if its source does
 ---@field choices? string[]
 ---@field min? number 0 unless given
 ---@field max? number

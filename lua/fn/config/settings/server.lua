@@ -34,7 +34,7 @@ return {
     env = "FN_PORT",
     env_file = true,
     flag = "--port",
-    doc = "The HTTP port of every `listen` address that names none.",
+    doc = "The HTTP port of every `listen` address that names none, or that comes from a weaker source.",
   },
   {
     key = "listen",
@@ -42,6 +42,7 @@ return {
     default = { "localhost" },
     env = "FN_LISTEN",
     flag = "--listen",
+    port_key = "port",
     check = address.check_list,
     doc = "Addresses to serve on, each `IP`, `IP:PORT` or `[IPv6]:PORT`. `localhost` is both loopback "
       .. "addresses and `*` every interface. Whoever reaches the API can run containers on the host.",

@@ -1,0 +1,13 @@
+-- Internal. The hooks that config.lua may set.
+return {
+  "request",
+  "before_call",
+  "after_call",
+  "call_end",
+  "container_create",
+  "container_close",
+  "before_change",
+  "after_change",
+  "start",
+  "stop",
+}
