@@ -36,6 +36,15 @@ describe("a node with 64 MiB and one processor", function()
     assert.matches("fnserver/cpus", reply.json.message, 1, true)
   end)
 
+  it("warns of an unknown annotation when it is written", function()
+    local fn =
+      server:deploy { memory = 32, annotations = { ["fnserver/minwarm"] = 1, ["fnserver/stream"] = true } }
+    server:logged("level=warning", "did you mean fnserver/min_warm?", "fnserver/minwarm", fn.id)
+    server:api("PUT", "/v2/fns/" .. fn.id, { annotations = { ["fnserver/colour"] = "red" } })
+    server:logged("expected one of cpus, ", "fnserver/colour", fn.id)
+    assert.equal(2, select(2, server:log():gsub("unknown annotation", "")))
+  end)
+
   it("applies the CPU and tmpfs annotations, within the operator's cap, and evicts for CPU", function()
     local first = server:deploy {
       memory = 16,
