@@ -3,7 +3,7 @@ local check = require "fn.script.check"
 local crypto = require "fn.crypto"
 local json = require "fn.json"
 local kv = require "fn.kv"
-local store = require "fn.script.store"
+local store = require "fn.script.kv_store"
 local wait = require "spec.support.wait"
 
 describe("the check of hooks and policies", function()

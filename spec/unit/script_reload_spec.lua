@@ -40,7 +40,7 @@ describe("the host of the scripts", function()
 
   before_each(function()
     path = files.scratch() .. "/config.lua"
-    require("fn.script.store").shared:clear()
+    require("fn.script.kv_store").shared:clear()
     for _, level in ipairs { "info", "warn", "error" } do
       stub(log, level)
     end

@@ -92,14 +92,13 @@ end
 ---@return string url at which a server with these settings is reached from its own host
 local function own_url(settings)
   local place = assert(address.parse(settings.listen[1]))[1]
-  local ip = LOOPBACK_FOR[place.ip] or place.ip
-  local host = ip:find ":" and ("[%s]"):format(ip) or ip
+  local host = LOOPBACK_FOR[place.ip] or place.ip
   local scheme = settings.https.certificate_file and "https" or "http"
   -- A certificate more often names localhost than its address.
-  if scheme == "https" and place.ip ~= settings.listen[1]:match "[%d.]*" and ip == "127.0.0.1" then
+  if scheme == "https" and place.ip ~= settings.listen[1]:match "[%d.]*" and host == "127.0.0.1" then
     host = "localhost"
   end
-  return ("%s://%s:%d"):format(scheme, host, place.port or settings.port)
+  return ("%s://%s"):format(scheme, address.join(host, place.port or settings.port))
 end
 
 ---@param args table

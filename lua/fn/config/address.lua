@@ -33,6 +33,11 @@ function M.parse(text)
   return { { ip = host, port = port, optional = false } }
 end
 
+---@param host string a name or an IP address
+---@param port integer
+---@return string
+function M.join(host, port) return (host:find ":" and "[%s]:%d" or "%s:%d"):format(host, port) end
+
 ---@param text string a valid address
 ---@return table<string, true> ips those that it stands for
 local function ips_of(text)

@@ -1,4 +1,5 @@
 -- Internal. The spelling of a runner's address.
+local address = require "fn.config.address"
 
 local DEFAULT_PORT = 9190
 
@@ -17,5 +18,5 @@ return function(text)
     return nil,
       ("%q is no runner's address: write runner:9190, 10.0.0.5:9190 or [::1]:9190"):format(tostring(text))
   end
-  return { address = (host:find ":" and "[%s]:%d" or "%s:%d"):format(host, port), host = host, port = port }
+  return { address = address.join(host, port), host = host, port = port }
 end

@@ -11,7 +11,7 @@ local id = require "fn.id"
 local json = require "fn.json"
 local lifecycle = require "fn.driver.lifecycle"
 local script = require "fn.script"
-local store = require "fn.script.store"
+local store = require "fn.script.kv_store"
 local task = require "fn.task"
 local timers = require "fn.script.timers"
 
