@@ -230,11 +230,7 @@ describe("a cluster", function()
     local fn = api:deploy { start = "stderr=broken exit=3" }
     local words = { "call", id_of(lb:invoke(fn)) }
     assert_holds(command(api, words).stderr, "ask the lb")
-    assert_holds(
-      command(lb, words).stdout,
-      "exited (exit code 3)",
-      "the runner " .. runner.address .. " has the log"
-    )
+    assert_holds(command(lb, words).stdout, "exited (exit code 3)", "has the log; ask at its HTTP port")
     assert_holds(command(runner, words).stdout, "exited (exit code 3)", "Log:\nbroken\n")
     assert_holds(command(lb, { "logs", fn.app.name, fn.name }).stdout, "! exited")
     assert_holds(command(runner, { "logs", fn.app.id }).stdout, "| broken")
