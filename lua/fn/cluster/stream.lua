@@ -1,6 +1,7 @@
 -- Internal. One gRPC call, from either end, as straight-line code.
 local core = require "fn.core"
 local errors = require "fn.errors"
+local percent = require "fn.percent"
 local task = require "fn.task"
 
 local STALLED = errors.new(408, "the peer has stalled")
@@ -76,15 +77,12 @@ function Stream:flush()
   return not rpc:closed()
 end
 
----@param byte string
-local function escape(byte) return ("%%%02X"):format(byte:byte()) end
-
 ---A server ends the call, and waits until the client has it all or has stalled.
 ---@param status integer
 ---@param message? string
 function Stream:finish(status, message)
   local rpc = self.rpc
-  rpc:finish(status, message and (message:gsub("[^ -$&-~]", escape)) or "")
+  rpc:finish(status, percent.encode(message or "", "[^ -$&-~]"))
   while not rpc:closed() do
     local before = rpc:progress()
     if not self:wait() and rpc:progress() == before then return end

@@ -1,5 +1,6 @@
 -- Internal. Trigger sources with parameters, in a tree that is walked once per segment of a path.
 local headers = require "fn.headers"
+local percent = require "fn.percent"
 local url = require "fn.server.url"
 
 local REST_NAME = "rest"
@@ -81,16 +82,12 @@ local function descend(node, path, slash, values, count)
   return found
 end
 
----@param byte string
----@return string
-local function escape(byte) return ("%%%02X"):format(byte:byte()) end
-
 ---What a header cannot carry stays percent-encoded.
 ---@param text string
 ---@return string
 local function header_value(text)
   local unsafe = utf8.len(text) and "[\0-\31\127]" or "[\0-\31\127-\255]"
-  return (text:gsub(unsafe, escape):gsub("^ ", escape):gsub(" $", escape))
+  return (percent.encode(text, unsafe):gsub("^ ", "%%20"):gsub(" $", "%%20"))
 end
 
 ---@param root fn.PatternNode

@@ -7,6 +7,7 @@ local http = require "fn.http"
 local inputs = require "fn.model.input"
 local json = require "fn.json"
 local models = require "fn.model"
+local percent = require "fn.percent"
 local record = require "fn.model.record"
 local task = require "fn.task"
 local uv = require "luv"
@@ -16,13 +17,10 @@ local MAX_PAGES, PAGE_SIZE = 1000, 100
 local TOO_SLOW = errors.internal "the api node did not answer in time"
 local pause_after = backoff.exponential { first = 50, max = 1500, tries = 6 }
 
----@param byte string
-local function escape_byte(byte) return ("%%%02X"):format(byte:byte()) end
-
 ---Dots too, or `..` would be taken for a step up.
 ---@param text string
 ---@return string
-local function escape(text) return (text:gsub("[^%w_~-]", escape_byte)) end
+local function escape(text) return percent.encode(text, "[^%w_~-]") end
 
 ---@class fn.ApiClient
 ---@field origin string
