@@ -78,6 +78,22 @@ static int on_progress(void *data, curl_off_t to_receive, curl_off_t received, c
   return 0;
 }
 
+/* When a kept connection closes with no reply, libcurl sends the request again, whatever its method. */
+static int send_once(void *data, char *peer_ip, char *own_ip, int peer_port, int own_port) {
+  (void)peer_ip, (void)own_ip, (void)peer_port, (void)own_port;
+  fn_transfer *transfer = data;
+  if (transfer->requested) transfer->error = "the connection was closed before a reply came";
+  transfer->requested = true;
+  return transfer->error ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+static bool is_idempotent(const char *method) {
+  static const char *const METHODS[] = {"GET", "HEAD", "OPTIONS", "PUT", "DELETE"};
+  for (size_t i = 0; i < sizeof METHODS / sizeof *METHODS; i++)
+    if (strcmp(method, METHODS[i]) == 0) return true;
+  return false;
+}
+
 static int set_headers(fn_transfer *transfer, fn_curl_bytes lines) {
   while (lines.size > 0) {
     const char *end = memchr(lines.data, '\n', lines.size);
@@ -176,6 +192,10 @@ int fn_transfer_prepare(fn_transfer *transfer, const fn_curl_request *request) {
   curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
   curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
   if (strcmp(request->method, "HEAD") == 0) curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
+  if (!is_idempotent(request->method)) {
+    curl_easy_setopt(easy, CURLOPT_PREREQFUNCTION, send_once);
+    curl_easy_setopt(easy, CURLOPT_PREREQDATA, transfer);
+  }
   int result = set_route(easy, request);
   if (result == 0) result = set_headers(transfer, request->headers);
   return result == 0 ? set_body(transfer, request) : result;

@@ -24,7 +24,7 @@ struct fn_transfer {
   uint64_t max_size;
   int status;
   bool stream, hijack;
-  bool opened, done, queued;
+  bool requested, opened, done, queued;
   const char *error;
   char error_text[CURL_ERROR_SIZE];
   TAILQ_ENTRY(fn_transfer) link;

@@ -38,6 +38,26 @@ describe("fn.http", function()
     assert.equal("", request({ method = "HEAD", url = url, unix_socket = path }).body)
   end)
 
+  for method, sends in pairs { GET = 2, PUT = 2, POST = 1, PATCH = 1 } do
+    it(("sends a %s %d times if a kept connection closes with no reply"):format(method, sends), function()
+      local received = 0
+      local _ <close>, url = serve(function(seen)
+        if seen.path == "/first" then
+          seen:send "HTTP/1.1 204 Kept\r\n\r\n"
+          seen:fill()
+        else
+          seen:reply(200)
+        end
+        received = received + 1
+      end)
+      assert.equal(204, request({ url = url .. "/first" }).status)
+      local reply, why = request { method = method, url = url .. "/second" }
+      assert.equal(sends == 2, reply ~= nil)
+      if not reply then assert.matches("closed before a reply came", tostring(why)) end
+      wait.eventually(function() return received == sends end, "the requests to be counted")
+    end)
+  end
+
   it("joins repeated headers, skips interim replies and follows no redirect", function()
     local _ <close>, url = serve(function(seen)
       seen:send "HTTP/1.1 103 Hint\r\nX-Early: 1\r\n\r\n"
