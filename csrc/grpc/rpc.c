@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Ids are never used again, so a connection carries 2^30 calls and must then be replaced. */
+enum { LAST_STREAM_ID = INT32_MAX };
+
 static nghttp2_nv header(const char *name, const char *value) {
   return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value), NGHTTP2_NV_FLAG_NONE};
 }
@@ -151,6 +154,7 @@ fn_rpc *fn_rpc_open(fn_session *session, const nghttp2_nv *headers, size_t count
     fn_rpc_close(rpc);
     return NULL;
   }
+  if (rpc->id == LAST_STREAM_ID) session->draining = true;
   fn_session_flush_soon(session);
   return rpc;
 }

@@ -262,6 +262,10 @@ static int start_h2(fn_session *session, nghttp2_session_callbacks *callbacks, n
   nghttp2_option_set_no_closed_streams(option, 1);
   /* Fn's lb resets the stream of every call, which nghttp2 would take for an attack. */
   nghttp2_option_set_stream_reset_rate_limit(option, UINT32_MAX, UINT32_MAX);
+#if NGHTTP2_VERSION_NUM >= 0x014300
+  /* From 1.67 on, the same goes for trailers that were on their way when we reset a stream. */
+  nghttp2_option_set_glitch_rate_limit(option, UINT32_MAX, UINT32_MAX);
+#endif
   return session->server ? nghttp2_session_server_new2(&session->h2, callbacks, session, option)
                          : nghttp2_session_client_new2(&session->h2, callbacks, session, option);
 }

@@ -15,7 +15,7 @@ typedef struct {
   void (*on_ready)(void *owner);
   /* A client has begun a call. It is the owner's to close. */
   void (*on_rpc)(void *owner, fn_rpc *rpc);
-  /* The peer wants no new calls. */
+  /* The peer wants no new calls, or the connection has no ids left for them. */
   void (*on_draining)(void *owner);
   /* The last event: the session is freed when it returns. */
   void (*on_end)(void *owner, const char *why);
