@@ -76,6 +76,31 @@ describe("another engine", function()
     assert.is_false(docker.inspect(handle.task.id).State.Paused)
   end)
 
+  it("gets a warning if containers.fs_size needs quotas that it lacks", function()
+    local function warns(driver, status, fs_size)
+      local info = { Driver = driver, DriverStatus = { status } }
+      local _ <close> = through({ info = info }, { containers = { fs_size = fs_size } })
+      return log_lines[#log_lines].message:find "FN_MAX_FS_SIZE_MB" ~= nil
+    end
+    local ext4, xfs = { "Backing Filesystem", "extfs" }, { "Backing Filesystem", "xfs" }
+    assert.is_true(warns("overlay2", ext4, "10MiB"))
+    assert.is_true(warns("fuse-overlayfs", xfs, "10MiB"))
+    assert.is_true(warns("btrfs", { "driver-type", "io.containerd.snapshotter.v1" }, "10MiB"))
+    assert.is_false(warns("overlay2", xfs, "10MiB"))
+    assert.is_false(warns("overlay2", ext4, 0))
+  end)
+
+  case("applies containers.fs_size, or has its refusal put down to that setting", function()
+    local rig <close> = through()
+    local handle = rig:handle { fs_size = 10 << 30 }
+    local created, err = handle:create()
+    if created then
+      assert.same({ size = "10240M" }, docker.inspect(handle.task.id).HostConfig.StorageOpt)
+    else
+      assert.matches("storage.opt.*; unset containers.fs_size %(FN_MAX_FS_SIZE_MB%)", err.detail)
+    end
+  end)
+
   case("is reached over TLS with a client certificate, and verified", function()
     local function certificates()
       local folder = files.scratch()

@@ -9,6 +9,7 @@ local M = {}
 
 local HIGHEST_API = "1.52"
 local FIRST_RECONNECT_MS, LAST_RECONNECT_MS = 500, 8000
+local NO_QUOTAS = { aufs = true, ["fuse-overlayfs"] = true }
 
 local events = metrics.counter {
   name = "fn_docker_events",
@@ -24,6 +25,8 @@ local events = metrics.counter {
 ---@field swappiness boolean it can be set for a container
 ---@field cgroups boolean without them there are no limits and no pausing
 ---@field volume_subpaths boolean
+---@field storage string its storage driver
+---@field quotas boolean false if that cannot limit the size of a writable layer
 ---@field warnings string[]
 
 ---@param version any
@@ -80,6 +83,18 @@ local function limit_warnings(info)
   return warnings
 end
 
+---@param info table the reply to /info
+---@return boolean
+local function may_have_quotas(info)
+  local status = {}
+  for _, row in ipairs(info.DriverStatus or {}) do
+    status[tostring(row[1])] = tostring(row[2])
+  end
+  if (status["driver-type"] or ""):find "^io%.containerd%." then return false end
+  if tostring(info.Driver):find "^overlay" then return status["Backing Filesystem"] == "xfs" end
+  return not NO_QUOTAS[info.Driver]
+end
+
 ---@param client fn.docker.Client
 ---@param err fn.Error|fn.docker.Error
 ---@return string
@@ -122,6 +137,8 @@ function M.meet(client, minimum)
     swappiness = info.CgroupVersion ~= "2" and not podman,
     cgroups = info.CgroupDriver ~= "none",
     volume_subpaths = rank(client.version) >= rank "1.45" and not podman,
+    storage = tostring(info.Driver),
+    quotas = may_have_quotas(info),
     warnings = limit_warnings(info),
   }
 end

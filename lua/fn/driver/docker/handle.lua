@@ -83,6 +83,10 @@ function Handle:create()
   if err.engine_status == 404 and self.driver.images:inspect(self.task.image) == false then
     return nil, errors.with(errors.too_busy, { detail = err.detail })
   end
+  if self.task.fs_size and err.reason and err.reason:find "storage.opt" then
+    local detail = "%s; unset containers.fs_size (FN_MAX_FS_SIZE_MB), or use a storage driver with quotas"
+    return nil, errors.with(err, { detail = detail:format(err.detail) })
+  end
   if err.engine_status == 400 or err.reason and err.reason:lower():find "no command" then
     local message = "Failed to create container: " .. err.reason
     return nil, errors.new(502, message, { cause = "start_failed", user = true, detail = err.detail })

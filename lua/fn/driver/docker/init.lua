@@ -96,6 +96,13 @@ function Driver:start(options)
   for _, warning in ipairs(traits.warnings) do
     log.warn(warning)
   end
+  if not traits.quotas and settings.containers.fs_size < math.huge then
+    log.warn(
+      "containers.fs_size (FN_MAX_FS_SIZE_MB) is set, but the storage driver has no quotas: the engine will "
+        .. "refuse every container, or ignore the limit",
+      { storage_driver = traits.storage }
+    )
+  end
   self.containers = containers.new(self.client, options.label)
   instance_id:with():set(tonumber(self.containers.instance:sub(1, 12), 16))
   self.pool = settings.prefork.size > 0 and prefork.new(settings, self.containers, self.images) or nil
