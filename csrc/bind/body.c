@@ -6,7 +6,8 @@
 static const char TYPE[] = "fn.Body";
 
 fn_body_budget *fn_bodies(void) {
-  static fn_body_budget budget = {.memory_limit = UINT64_MAX, .disk_limit = UINT64_MAX, .folder = "/tmp"};
+  static fn_body_budget budget = {
+      .memory_limit = UINT64_MAX, .disk_limit = UINT64_MAX, .heads_limit = UINT64_MAX, .folder = "/tmp"};
   return &budget;
 }
 
@@ -87,6 +88,7 @@ static int l_configure(lua_State *L) {
   luaL_argcheck(L, folder.size < sizeof budget->folder, 1, "path too long");
   budget->memory_limit = fn_check_limit(L, 2);
   budget->disk_limit = fn_check_limit(L, 3);
+  budget->heads_limit = fn_check_limit(L, 4);
   (void)snprintf(budget->folder, sizeof budget->folder, "%s", folder.data);
   return 0;
 }

@@ -12,6 +12,7 @@ typedef struct {
   uv_loop_t *loop;
   uint64_t memory_limit, disk_limit;
   uint64_t memory_used, disk_used;
+  uint64_t heads_limit, heads_used; /* large heads, which message.c counts */
   char folder[PATH_MAX];
 } fn_body_budget;
 

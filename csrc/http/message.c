@@ -1,8 +1,18 @@
 #include "http/message.h"
 
+#include <ctype.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "http/headers.h"
+
+/* What each head may hold without drawing on the budget, so that large heads cannot keep ordinary ones out.
+ */
+enum { FREE_HEAD_SIZE = 16 * 1024 };
+
+static bool is_blank(char c) { return c == ' ' || c == '\t'; }
+
+/* What llhttp reports */
 
 static int on_target(llhttp_t *parser, const char *at, size_t size) {
   fn_buffer_append(&((fn_message *)parser->data)->target, (fn_span){at, size});
@@ -10,7 +20,7 @@ static int on_target(llhttp_t *parser, const char *at, size_t size) {
 }
 
 static int on_target_complete(llhttp_t *parser) {
-  ((fn_message *)parser->data)->past_target = true;
+  ((fn_message *)parser->data)->place = FN_AT_LINE;
   return 0;
 }
 
@@ -33,14 +43,33 @@ static int on_name_complete(llhttp_t *parser) {
   return 0;
 }
 
+/* A function may repeat its Content-Length, or send one beside chunks, and llhttp allows neither. So each is
+ * taken from llhttp once it has read it, and on_head_complete gives back the one that counts. */
+static bool set_length_aside(fn_message *message) {
+  llhttp_t *parser = &message->parser;
+  int64_t size = (int64_t)fn_min(parser->content_length, INT64_MAX);
+  if (message->declared_size >= 0 && message->declared_size != size) return false;
+  message->declared_size = size;
+  parser->flags &= ~F_CONTENT_LENGTH;
+  parser->content_length = 0;
+  return true;
+}
+
+static void give_length_back(fn_message *message) {
+  if (message->parser.flags & F_TRANSFER_ENCODING) message->declared_size = -1;
+  if (message->declared_size < 0) return;
+  message->parser.flags |= F_CONTENT_LENGTH;
+  message->parser.content_length = (uint64_t)message->declared_size;
+}
+
 static int on_value_complete(llhttp_t *parser) {
   fn_message *message = parser->data;
   fn_buffer *headers = &message->headers;
   if (message->stage != FN_MESSAGE_HEAD) return 0;
-  while (headers->size > message->field_start &&
-         (headers->data[headers->size - 1] == ' ' || headers->data[headers->size - 1] == '\t'))
-    headers->size--;
+  while (headers->size > message->field_start && is_blank(headers->data[headers->size - 1])) headers->size--;
   if (!fn_value_is_valid(fn_span_from(fn_buffer_span(headers), message->field_start))) return -1;
+  if (parser->type == HTTP_RESPONSE && parser->flags & F_CONTENT_LENGTH && !set_length_aside(message))
+    return -1;
   fn_buffer_append(headers, FN_SPAN("\r\n"));
   message->field_start = headers->size;
   return 0;
@@ -50,14 +79,56 @@ static bool is_interim(const llhttp_t *parser) {
   return parser->type == HTTP_RESPONSE && parser->status_code / 100 == 1 && parser->status_code != 101;
 }
 
+/* The host and port of an absolute target; empty for any other. */
+static fn_span target_host(fn_span target) {
+  const char *scheme_end = target.data[0] == '/' ? NULL : memmem(target.data, target.size, "://", 3);
+  if (!scheme_end) return FN_SPAN("");
+  const char *start = scheme_end + 3, *end = start;
+  for (; end < target.data + target.size && !strchr("/?#", *end); end++)
+    if (*end == '@') start = end + 1;
+  return (fn_span){start, (size_t)(end - start)};
+}
+
+/* RFC 9112, 3.2.2. A Host header that is repeated, or missing in HTTP/1.1, stays so, to be refused. */
+static void take_host_from_target(fn_message *message) {
+  fn_buffer *headers = &message->headers;
+  fn_span host = target_host(fn_buffer_span(&message->target)), old = {0};
+  if (host.size == 0) return;
+  size_t count = fn_headers_find(fn_buffer_span(headers), FN_SPAN("Host"), &old);
+  if (count > 1 || (count == 0 && message->parser.http_minor > 0)) return;
+  if (count == 1) {
+    size_t start = (size_t)(old.data - headers->data) - strlen("Host: ");
+    size_t line_size = strlen("Host: \r\n") + old.size;
+    headers->size -= line_size;
+    memmove(headers->data + start, headers->data + start + line_size, headers->size - start);
+  }
+  fn_buffer_append(headers, FN_SPAN("Host: "));
+  fn_buffer_append(headers, host);
+  fn_buffer_append(headers, FN_SPAN("\r\n"));
+}
+
+static int expect_chunk(llhttp_t *parser) {
+  ((fn_message *)parser->data)->place = parser->type == HTTP_RESPONSE ? FN_AT_CHUNK_SIZE : FN_AT_LINE;
+  return 0;
+}
+
+static int on_chunk_header(llhttp_t *parser) {
+  ((fn_message *)parser->data)->place = parser->content_length > 0 ? FN_AT_CHUNK_DATA : FN_AT_LINE;
+  return 0;
+}
+
 static int on_head_complete(llhttp_t *parser) {
   fn_message *message = parser->data;
+  if (parser->type == HTTP_REQUEST) take_host_from_target(message);
   if (message->headers.failed || message->target.failed || parser->http_major != 1) return -1;
   parser->upgrade = 0; /* an offer that we never take up */
   if (is_interim(parser)) {
     message->headers.size = message->field_start = 0;
-    return 1; /* no body */
+    message->declared_size = -1;
+    parser->flags = F_CONNECTION_KEEP_ALIVE; /* the final reply follows, whatever this one said */
+    return 1;                                /* no body */
   }
+  if (parser->type == HTTP_RESPONSE) give_length_back(message);
   /* Only chunking can be undone here, and HTTP/1.0 has none. */
   fn_span coding = {0};
   if (parser->flags & F_TRANSFER_ENCODING &&
@@ -70,7 +141,8 @@ static int on_head_complete(llhttp_t *parser) {
   message->keep_alive = llhttp_should_keep_alive(parser);
   message->stage = FN_MESSAGE_BODY;
   message->framing_left = message->head_limit;
-  return 0;
+  message->place = FN_AT_BODY;
+  return parser->flags & F_CHUNKED ? expect_chunk(parser) : 0;
 }
 
 static int on_body(llhttp_t *parser, const char *at, size_t size) {
@@ -103,15 +175,42 @@ static const llhttp_settings_t CALLBACKS = {
     .on_header_value = on_field_bytes,
     .on_header_value_complete = on_value_complete,
     .on_headers_complete = on_head_complete,
+    .on_chunk_header = on_chunk_header,
     .on_body = on_body,
+    .on_chunk_complete = expect_chunk,
     .on_message_complete = on_complete,
 };
 
+/* The budget for heads */
+
+static void release_head(fn_message *message) {
+  if (message->head_charge > 0) message->budget->heads_used -= message->head_charge;
+  message->head_charge = 0;
+}
+
+static bool charge_head(fn_message *message) {
+  size_t size = message->target.size + message->headers.size;
+  if (size <= FREE_HEAD_SIZE + message->head_charge) return true;
+  size_t more = size - FREE_HEAD_SIZE - message->head_charge;
+  if (message->budget->heads_used + more > message->budget->heads_limit) return false;
+  message->budget->heads_used += more;
+  message->head_charge += more;
+  return true;
+}
+
+static void drop_head(fn_message *message) {
+  release_head(message);
+  fn_buffer_free(&message->target);
+  fn_buffer_free(&message->headers);
+}
+
 void fn_message_begin(fn_message *message, llhttp_type_t type, uint64_t head_limit) {
   fn_body_release(fn_message_take_body(message));
+  release_head(message);
   fn_buffer_reset(&message->target);
   fn_buffer_reset(&message->headers);
   llhttp_init(&message->parser, type, &CALLBACKS);
+  llhttp_set_lenient_chunked_length(&message->parser, type == HTTP_RESPONSE);
   message->parser.data = message;
   message->stage = FN_MESSAGE_HEAD;
   message->declared_size = -1;
@@ -119,15 +218,16 @@ void fn_message_begin(fn_message *message, llhttp_type_t type, uint64_t head_lim
   message->body_error = 0;
   message->body_limit = UINT64_MAX;
   message->head_limit = message->framing_left = head_limit;
-  message->keep_alive = false;
-  message->past_target = type == HTTP_RESPONSE;
+  message->keep_alive = message->after_cr = false;
+  message->place = type == HTTP_REQUEST ? FN_AT_TARGET : FN_AT_LINE;
 }
 
 void fn_message_free(fn_message *message) {
   fn_body_release(fn_message_take_body(message));
-  fn_buffer_free(&message->target);
-  fn_buffer_free(&message->headers);
+  drop_head(message);
 }
+
+/* What llhttp is given. Each of these takes some bytes off the front, and returns how many, or an error. */
 
 static ssize_t parse(fn_message *message, fn_span bytes) {
   llhttp_errno_t outcome = llhttp_execute(&message->parser, bytes.data, bytes.size);
@@ -135,30 +235,90 @@ static ssize_t parse(fn_message *message, fn_span bytes) {
   return outcome == HPE_OK ? (ssize_t)bytes.size : UV_EPROTO;
 }
 
-/* llhttp refuses UTF-8 in a target, which Fn accepts and some clients send: it is given percent-encoded. */
-static ssize_t parse_request_line(fn_message *message, fn_span bytes) {
-  size_t ascii = 0;
-  while (ascii < bytes.size && (unsigned char)bytes.data[ascii] < 0x80)
-    if (bytes.data[ascii++] == '\n') return parse(message, (fn_span){bytes.data, ascii});
-  if (ascii > 0) return parse(message, (fn_span){bytes.data, ascii});
-  char encoded[4];
-  (void)snprintf(encoded, sizeof encoded, "%%%02X", (unsigned char)bytes.data[0]);
-  return parse(message, (fn_span){encoded, 3}) < 0 ? UV_EPROTO : 1;
+/* Up to one line. Whatever llhttp's version allows, a CR must be followed by an LF, and an LF may stand alone
+ * only in a head, where llhttp is given the CR that it lacks. */
+static ssize_t parse_line(fn_message *message, fn_span bytes) {
+  if (message->after_cr) {
+    message->after_cr = false;
+    return bytes.data[0] == '\n' ? parse(message, FN_SPAN("\n")) : UV_EPROTO;
+  }
+  const char *lf = memchr(bytes.data, '\n', bytes.size);
+  size_t size = lf ? (size_t)(lf - bytes.data) : bytes.size;
+  const char *cr = memchr(bytes.data, '\r', size);
+  if (cr && cr + 1 == lf) return parse(message, (fn_span){bytes.data, size + 1});
+  if (cr) size = (size_t)(cr + 1 - bytes.data);
+  message->after_cr = cr != NULL;
+  if (size > 0) return parse(message, (fn_span){bytes.data, size});
+  return message->stage == FN_MESSAGE_HEAD && parse(message, FN_SPAN("\r\n")) >= 0 ? 1 : UV_EPROTO;
 }
 
-ssize_t fn_message_feed(fn_message *message, fn_span bytes) {
+/* llhttp refuses UTF-8 in a target, which Fn accepts and some clients send: it is given percent-encoded. */
+static ssize_t parse_target(fn_message *message, fn_span bytes) {
+  size_t ascii = 0;
+  while (ascii < bytes.size && (unsigned char)bytes.data[ascii] < 0x80)
+    if (bytes.data[ascii++] == '\n') break;
+  if (ascii > 0) return parse_line(message, (fn_span){bytes.data, ascii});
+  char encoded[4];
+  (void)snprintf(encoded, sizeof encoded, "%%%02X", (unsigned char)bytes.data[0]);
+  return parse_line(message, (fn_span){encoded, 3}) < 0 ? UV_EPROTO : 1;
+}
+
+/* A function may put blanks after the size of a chunk; llhttp is not given them. */
+static ssize_t parse_chunk_size(fn_message *message, fn_span bytes) {
+  size_t digits = 0;
+  while (digits < bytes.size && isxdigit((unsigned char)bytes.data[digits])) digits++;
+  if (digits > 0)
+    return message->place == FN_AT_CHUNK_SIZE ? parse(message, (fn_span){bytes.data, digits}) : UV_EPROTO;
+  bool blank = is_blank(bytes.data[0]);
+  message->place = blank ? FN_AT_CHUNK_BLANKS : FN_AT_LINE;
+  return blank ? 1 : parse_line(message, bytes);
+}
+
+static ssize_t parse_chunk_data(fn_message *message, fn_span bytes) {
+  if (bytes.size >= message->parser.content_length) {
+    bytes.size = message->parser.content_length;
+    message->place = FN_AT_LINE;
+  }
+  return parse(message, bytes);
+}
+
+/* All but the body's own bytes counts against the head's limit. */
+static ssize_t parse_framing(fn_message *message, fn_span bytes) {
+  if (message->framing_left == 0) return UV_E2BIG;
+  bytes.size = fn_min(bytes.size, message->framing_left);
+  fn_message_stage stage = message->stage;
+  ssize_t parsed = message->place == FN_AT_LINE     ? parse_line(message, bytes)
+                   : message->place == FN_AT_TARGET ? parse_target(message, bytes)
+                                                    : parse_chunk_size(message, bytes);
+  if (parsed < 0) return parsed;
+  if (stage == message->stage) message->framing_left -= (size_t)parsed;
+  return parsed;
+}
+
+static ssize_t parse_all(fn_message *message, fn_span bytes) {
   size_t used = 0;
   while (used < bytes.size && message->stage != FN_MESSAGE_COMPLETE) {
-    if (message->framing_left == 0) return UV_E2BIG;
-    fn_span piece = {bytes.data + used, fn_min(bytes.size - used, message->framing_left)};
-    fn_message_stage stage = message->stage;
-    uint64_t body_size = message->body_size;
-    ssize_t parsed = message->past_target ? parse(message, piece) : parse_request_line(message, piece);
+    fn_span rest = fn_span_from(bytes, used);
+    ssize_t parsed = message->place == FN_AT_BODY         ? parse(message, rest)
+                     : message->place == FN_AT_CHUNK_DATA ? parse_chunk_data(message, rest)
+                                                          : parse_framing(message, rest);
     if (parsed < 0) return parsed;
-    if (stage == message->stage && body_size == message->body_size) message->framing_left -= (size_t)parsed;
     used += (size_t)parsed;
   }
   return (ssize_t)used;
+}
+
+ssize_t fn_message_feed(fn_message *message, fn_span bytes) {
+  if (message->stage != FN_MESSAGE_HEAD) return parse_all(message, bytes);
+  ssize_t used = parse_all(message, bytes);
+  /* A reply's head stays until its container's next call, so it counts only while it is unfinished. */
+  if (message->parser.type == HTTP_RESPONSE && message->stage != FN_MESSAGE_HEAD) {
+    release_head(message);
+    return used;
+  }
+  if (used >= 0 && !charge_head(message)) used = UV_E2BIG;
+  if (used < 0) drop_head(message);
+  return used;
 }
 
 int fn_message_finish(fn_message *message) {

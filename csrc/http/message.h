@@ -8,6 +8,16 @@
 
 typedef enum { FN_MESSAGE_HEAD, FN_MESSAGE_BODY, FN_MESSAGE_COMPLETE } fn_message_stage;
 
+/* What the next byte is part of. */
+typedef enum {
+  FN_AT_TARGET, /* a request's line, up to the end of its target */
+  FN_AT_LINE,
+  FN_AT_CHUNK_SIZE, /* this and the next only in a reply */
+  FN_AT_CHUNK_BLANKS,
+  FN_AT_CHUNK_DATA,
+  FN_AT_BODY, /* one without chunks */
+} fn_message_place;
+
 typedef struct {
   /* Set by the owner, once. */
   fn_body_budget *budget;
@@ -25,8 +35,10 @@ typedef struct {
   int body_error;                 /* once set, the body is read but dropped */
 
   uint64_t head_limit, framing_left;
+  size_t head_charge; /* its share of the budget's heads_used */
   size_t field_start;
-  bool past_target;
+  fn_message_place place;
+  bool after_cr;
 } fn_message;
 
 /* Prepares a zeroed or used message for the next one. The body has no limit until fn_message_limit_body. */
@@ -34,7 +46,8 @@ void fn_message_begin(fn_message *message, llhttp_type_t type, uint64_t head_lim
 void fn_message_free(fn_message *message);
 
 /* Returns how many bytes belong to this message; or UV_E2BIG if the head, or the framing between two pieces
- * of the body, is over the head's limit; UV_EPROTO if it is not HTTP. Interim replies are skipped. */
+ * of the body, is over the head's limit, or if the budget has no room for the head; UV_EPROTO if it is not
+ * HTTP. After an error, feed it no more. Interim replies are skipped. */
 ssize_t fn_message_feed(fn_message *message, fn_span bytes);
 
 /* The peer has closed. Returns 0 if that completes the message, else UV_EOF. */

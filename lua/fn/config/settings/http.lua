@@ -39,6 +39,18 @@ return {
     doc = "A function's reply headers; 502 beyond it.",
   },
   {
+    key = "limits.header_memory",
+    type = "size",
+    default = function(settings)
+      local limits = settings.limits
+      return math.max(32 << 20, 2 * limits.request_header_size, 2 * limits.response_header_size)
+    end,
+    env = "FN_MAX_HEADER_MEMORY",
+    zero_is = "none",
+    shown_default = "32 MiB, or twice the larger header size",
+    doc = "Memory for all heads together, beyond the first 16 KiB of each; 431 or 502 beyond it.",
+  },
+  {
     key = "limits.api_body_size",
     type = "size",
     default = "1MiB",

@@ -49,7 +49,8 @@ return function(node)
         settings.body_folder
       )
   end
-  core.body.configure(settings.body_folder, settings.limits.body_memory, settings.limits.body_disk)
+  local limits = settings.limits
+  core.body.configure(settings.body_folder, limits.body_memory, limits.body_disk, limits.header_memory)
 
   local server = servers.new(settings)
   node.server = server

@@ -5,7 +5,7 @@
 ---@field body fn.core.body
 
 ---@class fn.core.body
----@field configure fun(folder: string, memory_limit: number, disk_limit: number)
+---@field configure fun(folder: string, memory_limit: number, disk_limit: number, heads_limit: number)
 ---@field used fun(): integer, integer bytes in memory and on disk
 
 ---Bytes that stay outside Lua, in memory or in a file.
