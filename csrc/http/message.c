@@ -10,6 +10,9 @@
  */
 enum { FREE_HEAD_SIZE = 16 * 1024 };
 
+/* Most heads are within it, and little of a body is. */
+enum { TARGET_LOOKAHEAD = 512 };
+
 static bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
 /* What llhttp reports */
@@ -62,12 +65,21 @@ static void give_length_back(fn_message *message) {
   message->parser.content_length = (uint64_t)message->declared_size;
 }
 
+/* llhttp overlooks an empty Transfer-Encoding, which another reader of the message might not. */
+static bool ends_in_empty_coding(const fn_message *message) {
+  fn_span block = fn_buffer_span(&message->headers), line = FN_SPAN("Transfer-Encoding: ");
+  if (block.size != message->field_start || block.size < line.size) return false;
+  size_t start = block.size - line.size;
+  return (start == 0 || block.data[start - 1] == '\n') && fn_name_is(fn_span_from(block, start), line);
+}
+
 static int on_value_complete(llhttp_t *parser) {
   fn_message *message = parser->data;
   fn_buffer *headers = &message->headers;
   if (message->stage != FN_MESSAGE_HEAD) return 0;
   while (headers->size > message->field_start && is_blank(headers->data[headers->size - 1])) headers->size--;
   if (!fn_value_is_valid(fn_span_from(fn_buffer_span(headers), message->field_start))) return -1;
+  if (ends_in_empty_coding(message)) return -1;
   if (parser->type == HTTP_RESPONSE && parser->flags & F_CONTENT_LENGTH && !set_length_aside(message))
     return -1;
   fn_buffer_append(headers, FN_SPAN("\r\n"));
@@ -235,32 +247,55 @@ static ssize_t parse(fn_message *message, fn_span bytes) {
   return outcome == HPE_OK ? (ssize_t)bytes.size : UV_EPROTO;
 }
 
-/* Up to one line. Whatever llhttp's version allows, a CR must be followed by an LF, and an LF may stand alone
- * only in a head, where llhttp is given the CR that it lacks. */
-static ssize_t parse_line(fn_message *message, fn_span bytes) {
+/* The size of the line at the front, if it is whole, ends in CRLF and holds no other CR; else 0. */
+static size_t plain_line_size(fn_span bytes) {
+  const char *lf = memchr(bytes.data, '\n', bytes.size);
+  if (!lf || lf == bytes.data) return 0;
+  size_t size = (size_t)(lf - bytes.data);
+  return memchr(bytes.data, '\r', size) == lf - 1 ? size + 1 : 0;
+}
+
+/* Whatever llhttp's version allows, a CR must be followed by an LF, and an LF may stand alone only in a head,
+ * where llhttp is given the CR that it lacks. */
+static ssize_t parse_other_line(fn_message *message, fn_span bytes) {
   if (message->after_cr) {
     message->after_cr = false;
     return bytes.data[0] == '\n' ? parse(message, FN_SPAN("\n")) : UV_EPROTO;
   }
-  const char *lf = memchr(bytes.data, '\n', bytes.size);
-  size_t size = lf ? (size_t)(lf - bytes.data) : bytes.size;
-  const char *cr = memchr(bytes.data, '\r', size);
-  if (cr && cr + 1 == lf) return parse(message, (fn_span){bytes.data, size + 1});
-  if (cr) size = (size_t)(cr + 1 - bytes.data);
-  message->after_cr = cr != NULL;
-  if (size > 0) return parse(message, (fn_span){bytes.data, size});
-  return message->stage == FN_MESSAGE_HEAD && parse(message, FN_SPAN("\r\n")) >= 0 ? 1 : UV_EPROTO;
+  if (bytes.data[0] == '\n')
+    return message->stage == FN_MESSAGE_HEAD && parse(message, FN_SPAN("\r\n")) >= 0 ? 1 : UV_EPROTO;
+  size_t size = 0;
+  while (size < bytes.size && bytes.data[size] != '\n' && !message->after_cr)
+    message->after_cr = bytes.data[size++] == '\r';
+  return parse(message, (fn_span){bytes.data, size});
+}
+
+/* One line, or a part of one; but of a head, as many plain lines as there are up to its empty one. */
+static ssize_t parse_lines(fn_message *message, fn_span bytes) {
+  size_t size = message->after_cr ? 0 : plain_line_size(bytes);
+  if (size == 0) return parse_other_line(message, bytes);
+  for (size_t last = size; last > strlen("\r\n") && message->stage == FN_MESSAGE_HEAD; size += last)
+    last = plain_line_size(fn_span_from(bytes, size));
+  return parse(message, (fn_span){bytes.data, size});
+}
+
+static size_t ascii_size(fn_span bytes) {
+  size_t size = 0;
+  for (uint64_t word; size + sizeof word <= bytes.size; size += sizeof word) {
+    memcpy(&word, bytes.data + size, sizeof word);
+    if (word & 0x8080808080808080) break;
+  }
+  while (size < bytes.size && (unsigned char)bytes.data[size] < 0x80) size++;
+  return size;
 }
 
 /* llhttp refuses UTF-8 in a target, which Fn accepts and some clients send: it is given percent-encoded. */
 static ssize_t parse_target(fn_message *message, fn_span bytes) {
-  size_t ascii = 0;
-  while (ascii < bytes.size && (unsigned char)bytes.data[ascii] < 0x80)
-    if (bytes.data[ascii++] == '\n') break;
-  if (ascii > 0) return parse_line(message, (fn_span){bytes.data, ascii});
+  size_t ascii = ascii_size((fn_span){bytes.data, fn_min(bytes.size, TARGET_LOOKAHEAD)});
+  if (ascii > 0) return parse_lines(message, (fn_span){bytes.data, ascii});
   char encoded[4];
   (void)snprintf(encoded, sizeof encoded, "%%%02X", (unsigned char)bytes.data[0]);
-  return parse_line(message, (fn_span){encoded, 3}) < 0 ? UV_EPROTO : 1;
+  return parse_lines(message, (fn_span){encoded, 3}) < 0 ? UV_EPROTO : 1;
 }
 
 /* A function may put blanks after the size of a chunk; llhttp is not given them. */
@@ -271,7 +306,7 @@ static ssize_t parse_chunk_size(fn_message *message, fn_span bytes) {
     return message->place == FN_AT_CHUNK_SIZE ? parse(message, (fn_span){bytes.data, digits}) : UV_EPROTO;
   bool blank = is_blank(bytes.data[0]);
   message->place = blank ? FN_AT_CHUNK_BLANKS : FN_AT_LINE;
-  return blank ? 1 : parse_line(message, bytes);
+  return blank ? 1 : parse_lines(message, bytes);
 }
 
 static ssize_t parse_chunk_data(fn_message *message, fn_span bytes) {
@@ -287,7 +322,7 @@ static ssize_t parse_framing(fn_message *message, fn_span bytes) {
   if (message->framing_left == 0) return UV_E2BIG;
   bytes.size = fn_min(bytes.size, message->framing_left);
   fn_message_stage stage = message->stage;
-  ssize_t parsed = message->place == FN_AT_LINE     ? parse_line(message, bytes)
+  ssize_t parsed = message->place == FN_AT_LINE     ? parse_lines(message, bytes)
                    : message->place == FN_AT_TARGET ? parse_target(message, bytes)
                                                     : parse_chunk_size(message, bytes);
   if (parsed < 0) return parsed;

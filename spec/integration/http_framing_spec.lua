@@ -37,6 +37,7 @@ describe("HTTP framing", function()
       ["two different lengths"] = "Content-Length: 2\nContent-Length: 1\n\nhi",
       ["a length before chunks"] = "Content-Length: 5\r\n" .. CHUNKED .. "\r\n0\r\n\r\n",
       ["a length after chunks"] = CHUNKED .. "Content-Length: 5\r\n\r\n0\r\n\r\n",
+      ["a length and an empty coding"] = "Content-Length: 2\r\nTransfer-Encoding: \r\n\r\nhi",
       ["a bare CR in a value"] = "X-A: b\rX-B: c\r\n\r\n",
       ["a bare CR as the empty line"] = "\rX",
       ["an LF after a chunk's size"] = CHUNKED .. "\r\n2\nhi\r\n0\r\n\r\n",
@@ -87,6 +88,7 @@ describe("HTTP framing", function()
 
     for name, reply in pairs {
       ["two different lengths"] = OK .. LENGTH .. "Content-Length: 1\r\n\r\nhi",
+      ["an empty coding"] = OK .. "Transfer-Encoding:\r\n" .. LENGTH .. "\r\nhi",
       ["a bare CR"] = OK .. "X-A: b\r" .. LENGTH .. "\r\nhi",
       ["a blank within a chunk's size"] = OK .. CHUNKED .. "\r\n0 2\r\nhi\r\n0\r\n\r\n",
     } do
