@@ -85,7 +85,8 @@ static void store(lua_State *L, const ProtobufCFieldDescriptor *field, void *ite
 static ProtobufCMessage *build(lua_State *L, const ProtobufCMessageDescriptor *type) {
   char *message = allocate(L, type->sizeof_message);
   protobuf_c_message_init(type, message);
-  for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields; field++) {
+  for (unsigned index = 0; index < type->n_fields; index++) {
+    const ProtobufCFieldDescriptor *field = &type->fields[index];
     void *member = message + field->offset, *quantifier = message + field->quantifier_offset;
     bool given = lua_getfield(L, -1, field->name) != LUA_TNIL;
     if (given && field->label == PROTOBUF_C_LABEL_REPEATED) {
@@ -156,7 +157,8 @@ static void push_message(lua_State *L, const ProtobufCMessage *message) {
   }
   const ProtobufCMessageDescriptor *type = message->descriptor;
   lua_createtable(L, 0, (int)type->n_fields);
-  for (const ProtobufCFieldDescriptor *field = type->fields; field < type->fields + type->n_fields; field++) {
+  for (unsigned index = 0; index < type->n_fields; index++) {
+    const ProtobufCFieldDescriptor *field = &type->fields[index];
     const void *member = (const char *)message + field->offset;
     const void *quantifier = (const char *)message + field->quantifier_offset;
     if ((field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) && *(const uint32_t *)quantifier != field->id) continue;

@@ -14,6 +14,13 @@ local wait = require "spec.support.wait"
 
 local encode, decode = core.protobuf.encode, core.protobuf.decode
 
+describe("a message type without fields", function()
+  it("is written as no bytes, and read from any fields", function()
+    assert.equal("", encode("Empty", {}))
+    assert.same({}, decode("Empty", "\8\1"))
+  end)
+end)
+
 describe("the ch placer", function()
   local function order(id, count)
     local runners = {}
