@@ -1,0 +1,73 @@
+-- Every target, with the inputs that it starts from and its executions in the quick pass.
+local function log_frame(stream, data) return string.pack(">Bxxxs4", stream, data) end
+local function grpc_frame(message) return string.pack(">xs4", message) end
+local function field(number, bytes) return string.pack("Bs1", number << 3 | 2, bytes) end
+
+local DATA_MESSAGE = field(2, field(1, "body") .. "\16\1")
+
+return {
+  {
+    name = "http_request",
+    quick_runs = 8000,
+    "GET http://u@h:1/t/a/\u{e9}?q HTTP/1.1\nHost: h\nConnection: close\nX-A: b\n c\n\n",
+    "POST /invoke/f HTTP/1.0\r\nContent-Type: a/b\r\nContent-Length: 2\r\nConnection: keep-alive\r\n\r\nhi",
+    'PUT / HTTP/1.1\r\nHost: h\r\nTe: trailers\r\nTransfer-Encoding: chunked\r\n\r\n2;a="b"\r\nhi\r\n0\r\nA: b\r\n\r\n',
+    "POST / HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding:\r\n\r\na",
+    "CONNECT h:1 HTTP/1.1\r\nUpgrade: h2c\r\nConnection: upgrade\r\nFn-Call-Id: 1\r\nExpect: a\r\n\r\n",
+  },
+  {
+    name = "http_reply",
+    quick_runs = 8000,
+    "HTTP/1.1 100 Continue\nConnection: close\n\nHTTP/1.1 200 OK\nContent-Length: 2\nContent-Length: 2\n\nhi",
+    "HTTP/1.1 200 OK\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n2 \r\nhi\r\n0;a\r\nA: b\r\n\r\n",
+    "HTTP/1.0 200\r\nContent-Type: a/b\r\nFn-Http-H-Content-Length: 3\r\nFn-Http-H-Connection: close\r\n\r\nhi",
+    "HTTP/1.1 204 \r\nFn-Http-H-Date: now\r\n\r\nHTTP/1.1 101 \r\nConnection: upgrade\r\nUpgrade: a\r\n\r\n",
+  },
+  {
+    name = "engine_log",
+    quick_runs = 5000,
+    log_frame(1, "out\n") .. log_frame(2, "") .. log_frame(3, "err"),
+  },
+  {
+    name = "grpc_framing",
+    quick_runs = 5000,
+    grpc_frame(DATA_MESSAGE) .. grpc_frame "" .. grpc_frame(field(1, "")),
+  },
+  {
+    name = "protobuf",
+    quick_runs = 4000,
+    DATA_MESSAGE,
+    field(1, field(1, "{}") .. field(2, "slot") .. field(3, field(1, "k") .. field(2, "v"))),
+    field(
+      1,
+      field(1, "k") .. field(2, field(6, field(1, "\17" .. string.pack("<d", 1.5)) .. field(1, field(5, ""))))
+    ),
+  },
+  {
+    name = "json",
+    quick_runs = 8000,
+    '\u{feff}{"a": [1, -0.5e+3, 9223372036854775807, true, false, null], "": {}}',
+    '"\u{e9}\\u00e9\\ud83d\\ude00\\ud800\\n\\/"',
+  },
+  { name = "base64", quick_runs = 3000, "aGk=", "+/-_aA" },
+  {
+    name = "image_reference",
+    quick_runs = 4000,
+    "localhost:5000/a__b/c-d.e:1.0",
+    "[::1]/a@sha256:" .. ("0f"):rep(16),
+    "index.docker.io/hello",
+  },
+  {
+    name = "routes",
+    quick_runs = 4000,
+    "/t/a%2Fb/%20%ff?x=1&y=a+b\n/t/{id}/*\n/t/{a}/{b}",
+    "http://h/v2/fns/1/calls/2\n/*",
+  },
+  {
+    name = "management",
+    quick_runs = 3000,
+    '{"name":"\u{e9}","syslog_url":"tcp://u@[::1]:514/%41","shape":"GENERIC_ARM","config":{"k":null}}',
+    '{"name":"f","app_id":"a","image":"i","memory":128,"timeout":30,"annotations":{"k":["<",1e999]}}',
+    '{"name":"t","app_id":"a","fn_id":"f","type":"http","source":"/x","created_at":"2024-02-29T23:59:59.5+01:00"}',
+  },
+}
