@@ -5,6 +5,7 @@ local inputs = require "fn.model.input"
 local json = require "fn.json"
 local models = require "fn.model"
 local record = require "fn.model.record"
+local same = require("fn.tables").same
 
 local KINDS = { "app", "fn", "trigger" }
 local STORED = [[{"name":"a","app_id":"a","fn_id":"f","image":"i","type":"http","source":"/",
@@ -23,10 +24,7 @@ local function check(made, err)
   for _, field in ipairs { "name", "image", "source", "syslog_url" } do
     assert(record.is_storable(made[field] or ""), "every database can hold the " .. field)
   end
-  assert(
-    record.same(json.decode(json.encode(made.config or {})), made.config or {}),
-    "a config can be stored"
-  )
+  assert(same(json.decode(json.encode(made.config or {})), made.config or {}), "a config can be stored")
   local shown = annotations.escape(json.encode(annotations.spelled(made.annotations_json)))
   assert(inputs.read("annotations", shown), "annotations can be read again")
 end
