@@ -5,6 +5,11 @@
 #include "bind/runtime/state.h"
 #include "init/init.h"
 
+/* libcurl links GnuTLS for protocols that we never use. GnuTLS looks for this, and then does not start
+ * itself. */
+int _gnutls_global_init_skip(void);              /* NOLINT: its name is given */
+int _gnutls_global_init_skip(void) { return 1; } /* NOLINT */
+
 int main(int argc, char **argv) {
   int status = fn_init_supervise();
   if (status < 0) {

@@ -26,8 +26,10 @@ endif
 FN_CPPFLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -I$(BUILD)/gen $(LLHTTP_FLAGS) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) $(HEADER_ONLY_PACKAGES)))
 FN_CFLAGS = $(FN_CPPFLAGS) -fPIE $(MODE_FLAGS) $(CPPFLAGS) $(CFLAGS)
-FN_LDFLAGS = -pie -Wl,-z,relro,-z,now,--as-needed $(MODE_FLAGS) $(LDFLAGS)
-FN_LIBS = -llua5.4-luv $(shell pkg-config --libs $(PACKAGES)) -lunistring -lm -ldl -pthread
+FN_LDFLAGS = -pie -Wl,-z,relro,-z,now,--as-needed,--export-dynamic-symbol=_gnutls_global_init_skip $(MODE_FLAGS) $(LDFLAGS)
+# Lua is linked in, since calls into a shared one cost a twentieth of a warm call. Rocks in C need its symbols.
+LUA_LIBS ?= -l:liblua5.4.a '-Wl,--export-dynamic-symbol=lua*'
+FN_LIBS = -llua5.4-luv $(LUA_LIBS) $(shell pkg-config --libs $(filter-out lua5.4,$(PACKAGES))) -lunistring -lm -ldl -pthread
 
 C_SOURCES := $(sort $(shell find csrc -name '*.c'))
 EMBEDDED := $(sort $(shell find lua -type f -not -path 'lua/fn/types/core/*'))

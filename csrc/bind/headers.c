@@ -44,15 +44,23 @@ static int l_line(lua_State *L) {
   return push_scratch(L);
 }
 
-static int map(lua_State *L, void (*mapping)(fn_buffer *out, fn_span block, bool gateway)) {
+static int l_for_function(lua_State *L) {
   fn_span block = fn_check_span(L, 1);
   fn_buffer_reset(&scratch);
-  mapping(&scratch, block, lua_toboolean(L, 2));
+  fn_headers_for_function(&scratch, block, lua_toboolean(L, 2));
   return push_scratch(L);
 }
 
-static int l_for_function(lua_State *L) { return map(L, fn_headers_for_function); }
-static int l_for_client(lua_State *L) { return map(L, fn_headers_for_client); }
+static int l_for_client(lua_State *L) {
+  fn_span block = fn_check_span(L, 1);
+  fn_buffer_reset(&scratch);
+  fn_reply_traits traits = fn_headers_for_client(&scratch, block, lua_toboolean(L, 2));
+  push_scratch(L);
+  lua_pushboolean(L, traits.event_stream);
+  if (!traits.status.data) return 2;
+  fn_push_span(L, traits.status);
+  return 3;
+}
 
 int fn_open_headers(lua_State *L) {
   static const luaL_Reg functions[] = {{"get", l_get},

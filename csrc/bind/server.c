@@ -8,11 +8,11 @@ typedef struct {
   int on_request, on_leave, on_empty;
 } lua_server;
 
-/* Made for a connection's first request, and pinned until the connection closes. */
+/* Made for a connection's first request, and pinned until the connection closes. Its user value is the
+ * peer's address. */
 typedef struct {
   fn_connection *connection; /* NULL once closed */
   int self, on_ready;
-  char peer[INET6_ADDRSTRLEN]; /* empty until asked for */
 } lua_connection;
 
 static uv_loop_t *loop_of(const fn_connection *connection) { return connection->server->listeners.loop; }
@@ -24,9 +24,14 @@ static int push_connection(lua_State *L, void *data) {
     lua_rawgeti(L, LUA_REGISTRYINDEX, handle->self);
     return 1;
   }
-  handle = lua_newuserdatauv(L, sizeof *handle, 0);
+  handle = lua_newuserdatauv(L, sizeof *handle, 1);
   *handle = (lua_connection){.self = LUA_NOREF, .on_ready = LUA_NOREF};
   luaL_setmetatable(L, CONNECTION);
+  char peer[INET6_ADDRSTRLEN];
+  if (connection->stream && fn_stream_peer(connection->stream, peer, sizeof peer) == 0) {
+    lua_pushstring(L, peer);
+    lua_setiuservalue(L, -2, 1);
+  }
   lua_pushvalue(L, -1);
   handle->self = luaL_ref(L, LUA_REGISTRYINDEX);
   handle->connection = connection;
@@ -38,11 +43,13 @@ static int push_request(lua_State *L, void *data) {
   fn_connection *connection = data;
   const fn_message *request = &connection->request;
   push_connection(L, connection);
+  lua_getiuservalue(L, -1, 1);
+  fn_push_span(L, connection->host);
   lua_pushstring(L, llhttp_method_name((llhttp_method_t)request->parser.method));
   fn_push_span(L, fn_buffer_span(&request->target));
   fn_push_span(L, fn_buffer_span(&request->headers));
   lua_pushinteger(L, request->declared_size);
-  return 5;
+  return 7;
 }
 
 static void on_request(fn_connection *connection) {
@@ -142,15 +149,6 @@ static int l_end_stream(lua_State *L) {
   return fn_push_result(L, connection ? fn_connection_end_stream(connection) : UV_ENOTCONN);
 }
 
-static int l_peer(lua_State *L) {
-  lua_connection *handle = check_connection(L);
-  fn_stream *stream = handle->connection ? handle->connection->stream : NULL;
-  if (!handle->peer[0] && (!stream || fn_stream_peer(stream, handle->peer, sizeof handle->peer) < 0))
-    return 0;
-  lua_pushstring(L, handle->peer);
-  return 1;
-}
-
 static int l_connection_close(lua_State *L) {
   fn_connection *connection = check_connection(L)->connection;
   if (connection) fn_connection_close(connection);
@@ -236,7 +234,6 @@ int fn_open_server(lua_State *L) {
                                                 {"write", l_write},
                                                 {"end_stream", l_end_stream},
                                                 {"on_ready", l_on_ready},
-                                                {"peer", l_peer},
                                                 {NULL, NULL}};
   static const luaL_Reg functions[] = {{"new", l_new}, {NULL, NULL}};
   fn_define_type(L, SERVER, server_methods, l_server_close);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* A file for less than ALWAYS_IN_MEMORY would cost more than it saves. */
-enum { MEMORY_PER_BODY = 512 * 1024, ALWAYS_IN_MEMORY = 4096 };
+enum { MEMORY_PER_BODY = 512 * 1024, ALWAYS_IN_MEMORY = 4096, OPENING = 512 };
 
 /* The bytes are the file's, then the tail's. */
 struct fn_body {
@@ -18,6 +18,7 @@ struct fn_body {
   bool busy;
   uint64_t file_size;
   fn_buffer tail;
+  fn_buffer opening; /* a copy, once there is a file */
   void (*on_settled)(void *owner);
   void *owner;
 };
@@ -87,6 +88,7 @@ void fn_body_release(fn_body *body) {
   body->budget->disk_used -= body->file_size;
   if (body->fd >= 0) close_file(body->budget->loop, body->fd);
   fn_buffer_free(&body->tail);
+  fn_buffer_free(&body->opening);
   free(body);
 }
 
@@ -130,6 +132,7 @@ static void on_file_written(uv_work_t *work, int status) {
 static int spill(fn_body *body) {
   fn_body_budget *budget = body->budget;
   if (budget->disk_used + body->tail.size > budget->disk_limit) return UV_ENOSPC;
+  if (body->file_size == 0) fn_buffer_append(&body->opening, fn_body_opening(body));
   file_write *job = malloc(sizeof *job);
   if (!job) return UV_ENOMEM;
   *job = (file_write){.body = fn_body_retain(body), .bytes = body->tail, .offset = body->file_size};
@@ -157,6 +160,12 @@ void fn_body_watch(fn_body *body, void (*on_settled)(void *owner), void *owner) 
 int fn_body_error(const fn_body *body) { return body ? body->error : 0; }
 
 uint64_t fn_body_size(const fn_body *body) { return body ? body->file_size + body->tail.size : 0; }
+
+fn_span fn_body_opening(const fn_body *body) {
+  if (!body) return FN_SPAN("");
+  fn_span bytes = fn_buffer_span(body->file_size > 0 ? &body->opening : &body->tail);
+  return (fn_span){bytes.data, fn_min(bytes.size, OPENING)};
+}
 
 bool fn_body_in_memory(const fn_body *body, uint64_t offset, fn_span *bytes) {
   if (body && offset < body->file_size) return false;

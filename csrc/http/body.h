@@ -42,6 +42,9 @@ int fn_body_error(const fn_body *body);
 /* Accepts NULL, the empty body. */
 uint64_t fn_body_size(const fn_body *body);
 
+/* Its first 512 bytes, which are always in memory. Accepts NULL. */
+fn_span fn_body_opening(const fn_body *body);
+
 /* Gives all the bytes from `offset` on, if they are in memory. */
 bool fn_body_in_memory(const fn_body *body, uint64_t offset, fn_span *bytes);
 

@@ -146,7 +146,11 @@ static int send_head(fn_connection *c, fn_reply_head head, fn_body *body) {
 
 int fn_connection_respond(fn_connection *c, int status, fn_span headers, fn_body *body) {
   if (c->phase != FN_PHASE_HANDLING && c->phase != FN_PHASE_BODY) return UV_ENOTCONN;
-  return send_head(c, (fn_reply_head){.status = status, .headers = headers, .body_size = fn_body_size(body)},
+  return send_head(c,
+                   (fn_reply_head){.status = status,
+                                   .headers = headers,
+                                   .body_size = fn_body_size(body),
+                                   .opening = fn_body_opening(body)},
                    body);
 }
 
@@ -207,6 +211,7 @@ static void dispatch(fn_connection *c) {
   } else {
     enter(c, FN_PHASE_HANDLING);
     c->head_ended = now(c);
+    c->host = host;
     c->expects_continue = expects && http_1_1;
     c->keep_alive = c->request.keep_alive;
     c->server->events->on_request(c);

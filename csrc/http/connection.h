@@ -18,6 +18,7 @@ typedef enum {
 
 struct fn_connection {
   fn_message request; /* the owner may read it, and take its body, while it handles the request */
+  fn_span host;       /* its Host header, during on_request */
   void *user;         /* the owner's */
 
   fn_server *server;

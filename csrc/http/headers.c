@@ -89,19 +89,27 @@ static bool strip_prefix(fn_field *field) {
   return true;
 }
 
-void fn_headers_for_client(fn_buffer *out, fn_span block, bool gateway) {
-  fn_span plain_type = {0};
-  bool has_type = false;
+fn_reply_traits fn_headers_for_client(fn_buffer *out, fn_span block, bool gateway) {
+  fn_reply_traits traits = {0};
+  fn_field plain_type = {0};
+  fn_span type = {0};
   for (fn_field field; fn_headers_next(&block, &field);) {
     if (gateway && !strip_prefix(&field)) {
-      if (IS(&field, "Content-Type") && !plain_type.size) plain_type = field.line;
+      if (IS(&field, "Content-Type") && !plain_type.line.size) plain_type = field;
+      if (IS(&field, "Fn-Http-Status") && !traits.status.data) traits.status = field.value;
       continue;
     }
     /* A gateway reply keeps the length that the function gave: the answer to a HEAD needs it. */
     if (fn_field_is_hop(&field) || IS(&field, "Fn-Call-Id") || (!gateway && IS(&field, "Content-Length")))
       continue;
-    has_type = has_type || IS(&field, "Content-Type");
+    if (IS(&field, "Content-Type") && !type.data) type = field.value;
     fn_buffer_append(out, field.line);
   }
-  if (!has_type) fn_buffer_append(out, plain_type);
+  if (!type.data) {
+    fn_buffer_append(out, plain_type.line);
+    type = plain_type.value;
+  }
+  fn_span events = FN_SPAN("text/event-stream");
+  traits.event_stream = fn_name_is((fn_span){type.data, fn_min(type.size, events.size)}, events);
+  return traits;
 }

@@ -28,5 +28,10 @@ bool fn_field_is_hop(const fn_field *field);
 /* Appends what a function sees of a client's headers. */
 void fn_headers_for_function(fn_buffer *out, fn_span block, bool gateway);
 
+typedef struct {
+  fn_span status;    /* the first Fn-Http-Status of a gateway reply; its data is NULL without one */
+  bool event_stream; /* the type that the client sees is text/event-stream */
+} fn_reply_traits;
+
 /* Appends what a client sees of a function's headers. */
-void fn_headers_for_client(fn_buffer *out, fn_span block, bool gateway);
+fn_reply_traits fn_headers_for_client(fn_buffer *out, fn_span block, bool gateway);

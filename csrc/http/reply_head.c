@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "http/headers.h"
+#include "http/sniff.h"
 
 static const char *const REASONS[] = {
     [200] = "OK",
@@ -82,6 +83,13 @@ static void write_framing(fn_buffer *out, const fn_reply_head *head, fn_span sta
   fn_buffer_append(out, FN_SPAN("\r\n"));
 }
 
+static void write_guessed_type(fn_buffer *out, fn_span opening) {
+  const char *type = fn_sniff(opening);
+  fn_buffer_append(out, FN_SPAN("Content-Type: "));
+  fn_buffer_append(out, (fn_span){type, strlen(type)});
+  fn_buffer_append(out, FN_SPAN("\r\n"));
+}
+
 void fn_reply_head_write(fn_buffer *out, const fn_reply_head *head) {
   fn_buffer_append(out, FN_SPAN("HTTP/1.1 "));
   fn_buffer_append_decimal(out, (uint64_t)head->status);
@@ -90,14 +98,17 @@ void fn_reply_head_write(fn_buffer *out, const fn_reply_head *head) {
   fn_buffer_append(out, FN_SPAN("\r\n"));
 
   fn_span rest = head->headers, stated_length = {0};
-  bool dated = false;
+  bool dated = false, typed = false;
   for (fn_field field; fn_headers_next(&rest, &field);) {
     dated = dated || fn_name_is(field.name, FN_SPAN("Date"));
+    typed = typed || fn_name_is(field.name, FN_SPAN("Content-Type")) ||
+            fn_name_is(field.name, FN_SPAN("Content-Encoding"));
     if (fn_name_is(field.name, FN_SPAN("Content-Length")))
       stated_length = field.value;
     else if (!fn_field_is_hop(&field))
       fn_buffer_append(out, field.line);
   }
+  if (!typed && head->opening.size > 0) write_guessed_type(out, head->opening);
   if (!dated) fn_buffer_append(out, date_line());
   write_framing(out, head, stated_length);
   if (!head->keep_alive)

@@ -58,7 +58,8 @@ static void complete(fn_uds_client *client) {
   /* A function may answer before it has read the request. The rest must not be taken for the next one. */
   bool request_sent = !client->sender.active && !client->send_failed;
   client->exchanging = false;
-  if (client->stray || !client->reply.keep_alive || !request_sent) disconnect(client);
+  if (client->stray || !client->reply.keep_alive || client->closes_silently || !request_sent)
+    disconnect(client);
 }
 
 static void on_data(void *owner, fn_span bytes) {
@@ -84,6 +85,7 @@ static void on_end(void *owner, int status) {
   /* A unix socket reports a reset, after all its data, if the function closed it without reading all of ours.
    */
   bool closed = status == UV_EOF || status == UV_ECONNRESET;
+  if (!client->exchanging) client->closes_silently = true;
   if (client->exchanging && !(closed && fn_message_finish(&client->reply) == 0)) client->error = status;
   disconnect(client);
   notice_progress(client);
@@ -129,6 +131,7 @@ int fn_uds_client_send(fn_uds_client *client, const fn_uds_request *request) {
   if (client->exchanging || client->stray) return UV_EPROTO;
   /* The function may have closed a kept connection since we last looked. */
   int status = client->stream ? write_request(client, request) : UV_ENOTCONN;
+  if (status == UV_EPIPE) client->closes_silently = true;
   if (status < 0) {
     status = dial(client);
     if (status == 0) status = write_request(client, request);

@@ -29,6 +29,7 @@ typedef struct {
   fn_stream *stream;
   fn_sender sender;
   fn_want want;
+  bool closes_silently; /* the function has closed a connection that it said it would keep */
   bool exchanging, send_failed, notifying, freed;
   char folder[];
 } fn_uds_client;

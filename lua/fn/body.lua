@@ -13,7 +13,8 @@ end
 
 ---@param body string|fn.Body|nil
 function M.close(body)
-  if body and type(body) ~= "string" then body:close() end
+  local close = body and body.close -- a string has no such method
+  if close then close(body) end
 end
 
 ---Up to `size` bytes from `offset`, which counts from 0. Waits if they are in a file.

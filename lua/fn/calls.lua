@@ -3,10 +3,12 @@ local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
 local id = require "fn.id"
+local later = require "fn.task.later"
 local log = require "fn.log"
 local task = require "fn.task"
 
-local now, unix_ms = task.now, core.clock.unix_ms
+local now, unix_ms, new_id, logged = task.now, core.clock.unix_ms, id.new, log.enabled
+local capture, call_later, close_body = errors.capture, later.call, body.close
 
 ---Runs calls: the agent on this node, or the runners behind an lb.
 ---@class fn.Backend
@@ -14,13 +16,17 @@ local now, unix_ms = task.now, core.clock.unix_ms
 
 ---Told of each call. Neither function may wait or raise.
 ---@class fn.CallObserver
+---@field prompt? boolean it is told at once; the others are told through fn.task.later
 ---@field began? fun(call: fn.Call)
 ---@field ended fun(call: fn.Call)
 
 ---@class fn.Calls
 ---@field backend fn.Backend
 ---@field scripts {current: fn.Scripts}
----@field observers fn.CallObserver[]
+---@field private began? fun(call: fn.Call) this and the next three tell the observers
+---@field private ended? fun(call: fn.Call)
+---@field private began_later? fun(call: fn.Call)
+---@field private ended_later? fun(call: fn.Call)
 local Calls = {}
 Calls.__index = Calls
 
@@ -34,7 +40,7 @@ Calls.__index = Calls
 ---@return fn.Call
 function Calls:new(app, fn, responder, method, url, headers, content)
   return {
-    id = id.new(),
+    id = new_id(),
     app = app,
     fn = fn,
     responder = responder,
@@ -54,12 +60,35 @@ function Calls:new(app, fn, responder, method, url, headers, content)
     start_ms = 0,
     thaw_ms = 0,
     run_ms = 0,
+    admitted = false,
   }
 end
 
+---@param first fun(call: fn.Call)?
+---@param second fun(call: fn.Call)?
+---@return fun(call: fn.Call)?
+local function both(first, second)
+  if not (first and second) then return first or second end
+  return function(call)
+    first(call)
+    return second(call)
+  end
+end
+
+---@param observer fn.CallObserver
+function Calls:observe(observer)
+  if observer.prompt then
+    self.began, self.ended = both(self.began, observer.began), both(self.ended, observer.ended)
+  else
+    self.began_later = both(self.began_later, observer.began)
+    self.ended_later = both(self.ended_later, observer.ended)
+  end
+end
+
+---@param self fn.Calls
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
-function Calls:process(call)
+local function process(self, call)
   if call.scripts.has.request then
     local reply, err = call.scripts:request(call)
     if reply or err then return reply, err end
@@ -90,18 +119,17 @@ end
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
 function Calls:run(call)
-  local observers, scripts = self.observers, call.scripts
-  for i = 1, #observers do
-    if observers[i].began then observers[i].began(call) end
-  end
-  if log.enabled.debug then
+  local scripts = call.scripts
+  if self.began then self.began(call) end
+  if self.began_later then call_later(self.began_later, call) end
+  if logged.debug then
     log.debug(
       "starting call",
       { call_id = call.id, app_id = call.app.id, fn_id = call.fn.id, fn_request_id = call.request_id }
     )
   end
 
-  local ok, reply, err = xpcall(self.process, errors.capture, self, call)
+  local ok, reply, err = xpcall(process, capture, self, call)
   if not ok then
     reply, err = nil, reply --[[@as fn.Error]]
   end
@@ -110,10 +138,9 @@ function Calls:run(call)
   if err then log_failure(call, err) end
 
   if scripts.has.call_end or call.script_view then task.shield(scripts.call_end, scripts, call) end
-  for i = 1, #observers do
-    observers[i].ended(call)
-  end
-  body.close(call.body)
+  if self.ended then self.ended(call) end
+  if self.ended_later then call_later(self.ended_later, call) end
+  close_body(call.body)
   return reply, err
 end
 
@@ -121,10 +148,7 @@ local M = {}
 
 ---@param backend fn.Backend
 ---@param scripts {current: fn.Scripts}
----@param observers fn.CallObserver[]
 ---@return fn.Calls
-function M.new(backend, scripts, observers)
-  return setmetatable({ backend = backend, scripts = scripts, observers = observers }, Calls)
-end
+function M.new(backend, scripts) return setmetatable({ backend = backend, scripts = scripts }, Calls) end
 
 return M

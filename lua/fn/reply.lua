@@ -2,7 +2,7 @@
 local core = require "fn.core"
 local errors = require "fn.errors"
 
-local get_header, for_client = core.headers.get, core.headers.for_client
+local for_client = core.headers.for_client
 
 local M = {}
 
@@ -10,28 +10,23 @@ local M = {}
 ---@param block fn.Headers the function's
 ---@return fn.Reply?, fn.Error?
 function M.for_client(call, block)
+  local mapped, event_stream, stated = for_client(block, call.gateway)
   local status = 200
-  if call.gateway then
-    local stated = get_header(block, "Fn-Http-Status") or ""
+  if stated and stated ~= "200" then
     local number = stated:find "^%+?%d+$" and tonumber(stated) or 0
     if number ~= 0 and (number < 200 or number > 599) then
       return nil, errors.with(errors.invalid_response, { detail = "Fn-Http-Status is " .. stated:sub(1, 20) })
     end
     status = number ~= 0 and number or 200
   end
-  return { status = status, headers = for_client(block, call.gateway), body = nil }
+  return { status = status, headers = mapped, event_stream = event_stream, body = nil }
 end
 
 ---@param call fn.Call
 ---@param reply fn.Reply
 ---@param annotated boolean? what `fnserver/stream` says
----@return boolean
-function M.is_streamed(call, reply, annotated)
-  if call.detached then return false end
-  if annotated then return true end
-  local kind = get_header(reply.headers, "Content-Type")
-  return kind ~= nil and #kind >= 17 and kind:sub(1, 17):lower() == "text/event-stream"
-end
+---@return boolean?
+function M.is_streamed(call, reply, annotated) return (annotated or reply.event_stream) and not call.detached end
 
 ---Runs `after_call` on the head of a streamed reply, and sends that.
 ---@param call fn.Call

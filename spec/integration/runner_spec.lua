@@ -186,13 +186,10 @@ describe("a runner", function()
       assert.equal(failures, runner:api("GET", "/v2/status").failures)
       local after = status()
       assert.same({ 1, false, "{}" }, { after.active, after.failed, after.details })
-      assert.same(
-        { 1, 0 },
-        {
-          after.requests_received - before.requests_received,
-          after.requests_handled - before.requests_handled,
-        }
-      )
+      assert.same({ 1, 0 }, {
+        after.requests_received - before.requests_received,
+        after.requests_handled - before.requests_handled,
+      })
       runner:release "full"
       runner:logged("billed", finish(holder).finished.details)
       assert.not_matches("billed[^\n]*REFUSED", runner:log())

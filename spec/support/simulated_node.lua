@@ -174,8 +174,9 @@ function M.new(options)
     folders = assert(folders.open(settings, "simulated")),
     outputs = output.new { settings = function() return settings end },
     on_transition = {},
+    on_use = {},
   }
-  node.calls = calls.new(node.agent, scripts, {})
+  node.calls = calls.new(node.agent, scripts)
   return node
 end
 

@@ -148,6 +148,29 @@ describe("a full node", function()
     assert.is_true(large.began + large.duration_ms < small.began + small.duration_ms)
   end)
 
+  case("lets a small function pass a large one that it cannot delay, and no further one", function()
+    local node <close> = simulated.new { memory = 5 }
+    local holder = occupy(node, node:fn { memory = 2 })
+    local large = later(node, node:fn { memory = 4 })
+    task.sleep(1)
+    local first = occupy(node, node:fn())
+    local second = later(node, node:fn())
+    wait.eventually(function() return node.agent.scheduler.hungry == 2 end, "both to wait for room")
+    assert.equal(2, node.starts)
+    release(holder)
+    assert.same({ 200, 200 }, { large:result().status, second:result().status })
+    release(first)
+  end)
+
+  case("does not keep a deleted function warm for a call that was on its way", function()
+    local node <close> = simulated.new { memory = 2 }
+    local fn = node:fn { annotations = { ["fnserver/min_warm"] = 1 }, idle_timeout = 0.01 }
+    local call = node:new_call(fn)
+    node.agent.pools:on_change { kind = "fn", action = "delete", old = fn }
+    assert.equal(200, node:run(call).status)
+    wait.eventually(function() return node.agent.ledger:used() == 0 end, "its container to go")
+  end)
+
   case("evicts no more than it needs, the least recently used first", function()
     local closed = {}
     local node <close> = simulated.new {

@@ -134,6 +134,20 @@ describe("a container's output", function()
       stream.stderr "later\n"
       assert.same({ first .. ":late", second .. ":call=other", first .. ":later" }, lines)
     end)
+
+    it("does without frame lines for a trigger's calls if the FDK prints none for those", function()
+      source.app.config = { FN_LOGFRAME_NAME = "call", FN_LOGFRAME_HDR = "Fn-Call-Id" }
+      stream = outputs:open(source)
+      local invoked, triggered = ("A"):rep(26), ("B"):rep(26)
+      begin(invoked)
+      stream.stdout("\ncall=" .. invoked .. "\n")
+      stream:end_call()
+      wait.run(stream.begin_call, stream, triggered, true)
+      stream.stdout "mine\n"
+      stream.stderr("\ncall=" .. invoked .. "\n") -- very late
+      stream.stderr "also mine\n"
+      assert.same({ triggered .. ":mine", triggered .. ":also mine" }, lines)
+    end)
   end)
 
   it("caps each call and each stretch between calls, with one notice", function()

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "bind/runtime/bind.h"
+#include "bind/runtime/heap.h"
 
 typedef struct {
   int argc;
@@ -31,6 +32,8 @@ static int call_for_luv(lua_State *L, int nargs, int nresults, int flags) {
 static int run_main(lua_State *L) {
   const arguments *args = lua_touserdata(L, 1);
   luaL_openlibs(L);
+  /* Nearly all that a call allocates dies with it, and a small nursery keeps that in the cache. */
+  lua_gc(L, LUA_GCGEN, 20, 50);
   /* luv must share our loop, and must not end the process when a callback fails. */
   luv_set_loop(L, fn_loop(L));
   luv_set_callback(L, call_for_luv);
@@ -52,7 +55,7 @@ static int run_main(lua_State *L) {
 
 int fn_state_run(int argc, char **argv) {
   static uv_loop_t loop;
-  lua_State *L = uv_loop_init(&loop) == 0 ? luaL_newstate() : NULL;
+  lua_State *L = uv_loop_init(&loop) == 0 ? lua_newstate(fn_heap_allocate, NULL) : NULL;
   if (!L) {
     (void)fputs("fnserver: out of memory or file descriptors\n", stderr);
     return 1;

@@ -64,6 +64,13 @@ local ANNOTATIONS = {
 
 local M = {}
 
+---@type string[]
+M.names = {}
+for name in pairs(ANNOTATIONS) do
+  table.insert(M.names, name)
+end
+table.sort(M.names)
+
 ---@param ... table<string, any> annotations; later ones win
 ---@return fn.Tuning?, fn.Error?
 function M.read(...)

@@ -3,6 +3,7 @@
 local errors = require "fn.errors"
 local id = require "fn.id"
 local info = require "fn.agent.info"
+local later = require "fn.task.later"
 local log = require "fn.log"
 local start = require "fn.agent.start"
 local sync = require "fn.task.sync"
@@ -27,6 +28,13 @@ local NEXT_STATES = {
 local RETIRED = errors.new(503, "the container was retired")
 local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "engine_error")
 
+---One call's stay in a container.
+---@class fn.Use
+---@field container fn.Container
+---@field from "idle"|"frozen"
+---@field began number
+---@field ended number
+
 ---@class fn.Container
 ---@field id string
 ---@field pool fn.Pool
@@ -40,6 +48,7 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---@field output fn.OutputStream
 ---@field client fn.core.Client
 ---@field watcher fn.Task waits for its exit
+---@field wrappers? fn.Lifecycle its task's, if a hook has wrapped that
 ---@field image_id? string
 ---@field announced? boolean container_create was run for it
 ---@field running? boolean the engine has started it
@@ -52,7 +61,10 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---@field dormant? boolean its task must be woken when it next becomes idle
 ---@field changed fn.Condition
 ---@field calls integer
+---@field use fn.Use the latest
 ---@field cpu_ms? number its total at the latest reading
+---@field measured_at number when that was
+---@field unmeasured integer calls since
 ---@field launched_at number
 ---@field ready_at? number
 ---@field idle_since number
@@ -73,9 +85,9 @@ end
 
 ---@param previous string?
 function Container:report(previous)
-  local observers = self.pool.agent.on_transition
-  for i = 1, #observers do
-    observers[i](self, previous)
+  later.flush()
+  for _, observe in ipairs(self.pool.agent.on_transition) do
+    observe(self, previous)
   end
 end
 
@@ -91,13 +103,13 @@ function Container:become(state)
   if state == "idle" then
     idle[#idle + 1], self.idle_since = self, now()
   elseif state ~= "frozen" and (previous == "idle" or previous == "frozen") then
-    local place = #idle
-    while idle[place] ~= self do
-      place = place - 1
-    end
-    table.remove(idle, place)
+    -- Nearly always it is the last.
+    local place, moved = #idle, nil
+    repeat
+      idle[place], moved, place = moved, idle[place], place - 1
+    until moved == self
   end
-  self:report(previous)
+  if state ~= "busy" and previous ~= "busy" then self:report(previous) end
 end
 
 ---It is idle, and no call waits for it.
@@ -310,6 +322,8 @@ function M.launch(pool, token)
     freezer = sync.semaphore(1),
     changed = sync.condition(),
     calls = 0,
+    measured_at = 0,
+    unmeasured = 0,
     launched_at = now(),
     idle_since = now(),
     pull_ms = 0,

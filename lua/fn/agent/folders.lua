@@ -135,9 +135,9 @@ end
 ---@param parent string
 ---@param prefix string
 local function sweep(parent, prefix)
-  local listing, why = fs.call(uv.fs_scandir, parent)
+  local listing, why = fs.list(parent)
   if not listing then return log.warn("cannot look for leftover socket folders", { error = why }) end
-  for name in uv.fs_scandir_next, listing do
+  for _, name in ipairs(listing) do
     if name:find("^" .. prefix .. "%w%w%w%w%w%w$") then
       local removed, err = remove_tree(parent .. "/" .. name)
       if not removed then log.warn("a leftover socket folder stays", { error = assert(err).detail }) end

@@ -9,7 +9,9 @@ local scheduler = require "fn.agent.scheduler"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 
-local now = task.now
+local now, attempt, UNDELIVERED = task.now, task.attempt, exchange.UNDELIVERED
+
+local MEASURE_EVERY_MS = 10
 
 ---@class fn.AgentOptions
 ---@field scripts {current: fn.Scripts}
@@ -20,6 +22,7 @@ local now = task.now
 ---@field folders fn.Folders
 ---@field outputs fn.Outputs
 ---@field on_transition fun(container: fn.Container, previous: string?)[] must not wait
+---@field on_use fun(use: fn.Use)[] instead, for the transitions to and from busy
 
 ---@class fn.Agent: fn.AgentOptions, fn.Backend
 ---@field info fn.NodeInfo
@@ -35,75 +38,77 @@ local now = task.now
 local Agent = {}
 Agent.__index = Agent
 
+---Reading the cgroup would cost more than all else in a quick call. So unless a hook wants exact figures, calls
+---that follow each other closely are not measured, and the next reading gives their average.
 ---@param container fn.Container
 ---@param call fn.Call
-local function read_usage(container, call)
+---@param time number
+---@param exact boolean
+local function measure(container, call, time, exact)
+  local calls = container.unmeasured + 1
+  if not exact and time - container.measured_at < MEASURE_EVERY_MS then
+    container.unmeasured = calls
+    return
+  end
   local cpu_ms, peak_memory = container.handle:usage()
   if not cpu_ms then return end
-  call.cpu_ms, call.peak_memory, container.cpu_ms =
-    math.max(cpu_ms - (container.cpu_ms or 0), 0), peak_memory, cpu_ms
+  local used = math.max(cpu_ms - (container.cpu_ms or 0), 0)
+  call.cpu_ms, call.peak_memory = (used > 0 or not container.exit) and used / calls or nil, peak_memory
+  container.cpu_ms, container.measured_at, container.unmeasured = cpu_ms, time, 0
 end
 
+---Readies the container for the call, and asks the hooks.
 ---@param container fn.Container
 ---@param call fn.Call
----@return fn.Reply?, fn.Error?
-local function run_function(container, call)
-  local output = container.output --[[@as fn.OutputStream]]
-  output:begin_call(call.id)
-  call.queue_ms = call.queue_ms + output.waited_ms
-  local began = now()
-  local ok, reply, err = xpcall(
-    task.timeout,
-    errors.capture,
-    call.fn.timeout * 1000,
-    errors.timeout,
-    exchange.run,
-    container,
-    call
-  )
-  output:end_call(not (ok and reply))
-  if not ok then
-    reply, err = nil, reply --[[@as fn.Error]]
-  end
-  call.run_ms = now() - began
-  if not exchange.is_reusable(container) then
-    container:retire(err == errors.timeout and "timeout" or "bad_response")
-  end
-  if err ~= exchange.UNDELIVERED then read_usage(container, call) end
-  return reply, err
-end
-
----Everything that happens while the call has the container.
----@param container fn.Container
----@param call fn.Call
----@return fn.Reply?, fn.Error?, boolean? ran whether the function got the call
-local function use(container, call)
+---@return fn.Reply?, fn.Error? neither, if the function is to run
+local function prepare(container, call)
   if container.paused then
     local began = now()
     local thawed = container:thaw()
     call.thaw_ms = now() - began
-    if not thawed then return nil, exchange.UNDELIVERED end
+    if not thawed then return nil, UNDELIVERED end
   end
-
-  local first_try, scripts = not call.admitted, call.scripts
-  if first_try and scripts.has.before_call then
-    local answer, refusal = scripts:before_call(call)
+  if not call.admitted and call.scripts.has.before_call then
+    local answer, refusal = call.scripts:before_call(call)
     if answer or refusal then return answer, refusal end
   end
-  local lifecycle = container.handle.task.lifecycle --[[@as fn.Lifecycle]]
-  local ok, err = lifecycle:before(call)
-  if not ok then return nil, err end
-  call.admitted = true
-  if first_try and call.detached then call.responder:accept(call) end
-
-  local reply
-  reply, err = run_function(container, call)
-  local after_ok, after_err = task.shield(lifecycle.after, lifecycle, call)
-  if reply and not after_ok then
-    body.close(reply.body)
-    return nil, after_err, true
+  if container.wrappers then
+    local ok, err = container.wrappers:before(call)
+    if not ok then return nil, err end
   end
-  return reply, err, err ~= exchange.UNDELIVERED
+  if call.detached and not call.admitted then
+    call.admitted = true
+    call.responder:accept(call)
+  end
+  return nil, nil
+end
+
+---Sends the call to the function. The container must be given back afterwards, so this does not raise.
+---@param container fn.Container
+---@param call fn.Call
+---@return fn.Reply?, fn.Error?
+local function run_function(container, call)
+  local output = container.output
+  call.admitted, call.queue_ms = true, call.queue_ms + output:begin_call(call.id, call.gateway)
+
+  local began = now()
+  local reply, err = attempt(call.fn.timeout * 1000, errors.timeout, exchange.run, container, call)
+  local ended = now()
+  call.run_ms = ended - began
+  output:end_call(not reply, ended)
+  if not exchange.is_reusable(container) then
+    container:retire(err == errors.timeout and "timeout" or "bad_response")
+  end
+  if err ~= UNDELIVERED then measure(container, call, ended, not reply or call.scripts.has.call_end) end
+
+  if container.wrappers then
+    local ok, failure = task.shield(container.wrappers.after, container.wrappers, call)
+    if reply and not ok then
+      body.close(reply.body)
+      return nil, failure
+    end
+  end
+  return reply, err
 end
 
 ---@param call fn.Call
@@ -111,30 +116,29 @@ end
 function Agent:submit(call)
   local pool, err = self.pools:for_call(call)
   if not pool then return nil, err end
+  local container
+  container, err = pool:acquire(call)
+  if not container then return nil, err end
 
-  local reply, ran
-  repeat
-    local container
-    container, err = pool:acquire(call)
-    if not container then return nil, err end
-    local started_for_it = container.ready_at >= call.began and container.calls == 0
+  local scripts, reply = call.scripts, nil
+  if container.paused or container.wrappers or call.detached or scripts.has.before_call then
+    reply, err = attempt(math.huge, errors.timeout, prepare, container, call)
+  end
+  local runs = not reply and not err
+  if runs then
+    reply, err = run_function(container, call)
+  end
+  local started_for_it = container.calls == 0 and container.ready_at >= call.began
+  pool:release(container, runs and err ~= UNDELIVERED and call.run_ms + container.output.waited_ms or nil)
 
-    local ok
-    ok, reply, err, ran = xpcall(use, errors.capture, container, call)
-    pool:release(container, ran and call.run_ms + container.output.waited_ms or nil)
-    if not ok then
-      return nil, reply --[[@as fn.Error]]
-    end
-    -- A container that died while idle costs the call nothing. One that never worked must not be tried for ever.
-    local again = err == exchange.UNDELIVERED and not started_for_it
-    if again and not call.detached then
-      if call.left then return nil, errors.cancelled end
-      call.placed = false
-    end
-  until not again
-
-  if reply and ran and call.scripts.has.after_call and not call.streaming then
-    return call.scripts:after_call(call, reply)
+  -- A container that died while idle costs the call nothing. One that never worked must not be tried for ever.
+  if err == UNDELIVERED and not started_for_it then
+    if call.left and not call.detached then return nil, errors.cancelled end
+    call.placed = call.detached
+    return self:submit(call)
+  end
+  if reply and runs and scripts.has.after_call and not call.streaming then
+    return scripts:after_call(call, reply)
   end
   return reply, err
 end

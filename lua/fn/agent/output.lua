@@ -37,6 +37,7 @@ local TRUNCATED = "-----max log size %d bytes exceeded, truncating log-----"
 ---@field package pacer fn.Pacer
 ---@field package frame_prefix? string how the lines begin in which its FDK names each call
 ---@field package framed table<fn.OutputChannel, string> the call that the latest such line named
+---@field package gateway boolean the latest call came through a trigger
 ---@field package call_id string|false
 ---@field package grace_ends number|false set from a call's end until the next stretch
 ---@field package taken integer bytes of this stretch, the dropped ones included
@@ -78,7 +79,7 @@ end
 local function emit(stream, channel, line)
   if line == "" then return end
   local frame = read_frame(stream, line)
-  if frame then stream.framed[channel] = frame end
+  if frame and (stream.framed[channel] or frame == stream.call_id) then stream.framed[channel] = frame end
   local options, source = stream.options, stream.source
   local call_id = stream.call_id and (stream.framed[channel] or stream.call_id) or nil
   if is_logged(options.settings()) then
@@ -192,21 +193,36 @@ local function receive(stream, channel, bytes)
 end
 
 ---May first wait, for `timeouts.output` at most, until the previous call's output has come.
+---May wait a moment for the rest of the previous call's output.
 ---@param call_id string
-function Stream:begin_call(call_id)
-  local framed = self.framed
-  if not (framed.stdout and framed.stderr) then
+---@param gateway? boolean
+---@return number waited_ms
+function Stream:begin_call(call_id, gateway)
+  if self.pacer.resting then -- nothing was printed for many calls, so nothing is unfinished either
+    self.call_id, self.grace_ends, self.waited_ms = call_id, false, 0
+    return 0
+  end
+  -- Go's FDK prints no frame lines for a trigger's calls, so those have to show anew that they have them.
+  local framed, doubted = self.framed, gateway and not self.gateway
+  if doubted or not (framed.stdout and framed.stderr) then
     self.waited_ms = self.pacer:await_output(self.options.settings().timeouts.output)
   else
     self.waited_ms = 0
   end
+  if doubted then
+    framed.stdout, framed.stderr = nil, nil
+  end
+  self.gateway = gateway or false
   begin_stretch(self, call_id)
+  return self.waited_ms
 end
 
 ---@param failed? boolean
-function Stream:end_call(failed)
-  local time = now()
+---@param time? number now, if the caller knows it
+function Stream:end_call(failed, time)
+  time = time or now()
   self.grace_ends = time + GRACE_MS
+  if self.pacer.resting and not failed then return end
   self.pacer:on_call_end(time, failed)
   flush_after_grace(self)
 end
@@ -243,6 +259,7 @@ function Outputs:open(source)
     waited_ms = 0,
     frame_prefix = find_frame_prefix(source),
     framed = {},
+    gateway = false,
     call_id = false,
     grace_ends = false,
     taken = 0,

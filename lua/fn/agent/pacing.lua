@@ -13,6 +13,7 @@ local SILENCE = 16
 local PAUSE_SHARE = 0.1
 
 ---@class fn.Pacer
+---@field resting boolean it is silent, and need not be told of calls that succeed
 ---@field private ended_at number|false when the latest call ended
 ---@field private heard_at number|false when output last came, since that call began
 ---@field private failed boolean that call failed
@@ -22,12 +23,15 @@ local PAUSE_SHARE = 0.1
 local Pacer = {}
 Pacer.__index = Pacer
 
-function Pacer:on_output() self.heard_at = now() end
+function Pacer:on_output()
+  if self.resting then self.ended_at = now() end
+  self.heard_at, self.resting = now(), false
+end
 
 ---@param time number
 ---@param failed? boolean
 function Pacer:on_call_end(time, failed)
-  self.ended_at, self.failed = time, failed or false
+  self.ended_at, self.failed, self.resting = time, failed or false, false
 end
 
 ---@private
@@ -61,7 +65,7 @@ function Pacer:await_output(limit)
       self.habit, self.silent_calls = max(self.habit - 2, 0), self.silent_calls + 1
     end
   end
-  self.ended_at, self.heard_at = false, false
+  self.ended_at, self.heard_at, self.resting = false, false, silent
   return waited
 end
 
@@ -71,6 +75,7 @@ local M = {}
 ---@return fn.Pacer
 function M.new()
   return setmetatable({
+    resting = false,
     ended_at = false,
     heard_at = false,
     failed = false,

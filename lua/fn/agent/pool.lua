@@ -1,10 +1,11 @@
 -- Internal. The containers of one shape, and the calls that wait for them in order of arrival.
 local errors = require "fn.errors"
 local info = require "fn.agent.info"
+local later = require "fn.task.later"
 local queue = require "fn.agent.queue"
 local task = require "fn.task"
 
-local now, min, max = task.now, math.min, math.max
+local now, min, max, call_later = task.now, math.min, math.max, later.call
 
 local FIRST_RETRY_MS, LAST_RETRY_MS, STABLE_MS = 250, 30000, 60000
 
@@ -79,9 +80,11 @@ end
 ---@param container fn.Container
 ---@param call fn.Call
 function Pool:place(container, call)
+  local time = now()
+  container.use = { container = container, from = container.state, began = time, ended = time }
   container:become "busy"
   call.placed, call.container_id, call.cold = true, container.id, container.calls == 0
-  self.latest, self.placed_at = container, now()
+  self.latest, self.placed_at = container, time
 end
 
 ---Divides a call's wait into what went on the pull and the start of its container, and the rest.
@@ -112,8 +115,9 @@ end
 ---@param call fn.Call
 ---@return fn.Container?, fn.Error?
 function Pool:acquire(call)
-  self.extensions = call.extensions or self.extensions
-  local container = self.idle[#self.idle]
+  if call.extensions then self.extensions = call.extensions end
+  local idle = self.idle
+  local container = idle[#idle]
   if container then
     self:place(container, call)
     return container
@@ -158,6 +162,14 @@ end
 ---@return number
 local function blend(average, sample) return average and average + (sample - average) / 4 or sample end
 
+---@param use fn.Use
+local function report_use(use)
+  local observers = use.container.pool.agent.on_use
+  for i = 1, #observers do
+    observers[i](use)
+  end
+end
+
 ---@param container fn.Container
 ---@param run_ms number? how long it served the call, if it did
 function Pool:release(container, run_ms)
@@ -166,9 +178,13 @@ function Pool:release(container, run_ms)
       container.calls + 1, self.calls + 1, blend(self.call_ms, run_ms)
   end
   container:become "idle"
+  local use = container.use
+  use.ended = container.idle_since
+  call_later(report_use, use)
   if container.doomed then return container:retire(container.doomed) end
   self.crashes = 0
-  self.agent.scheduler:on_release(self)
+  local scheduler = self.agent.scheduler
+  if scheduler.hungry > 0 then scheduler:on_release(self) end
   if container.state == "idle" then self:offer(container) end
 end
 
@@ -259,7 +275,7 @@ function M.new(agent, key, shape)
     agent = agent,
     key = key,
     shape = shape,
-    warm = key == shape.key,
+    warm = false,
     queue = queue.new(),
     containers = {},
     idle = {},

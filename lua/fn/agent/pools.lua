@@ -10,8 +10,9 @@ local MAX_EMPTY_POOLS = 10000
 
 ---@class fn.Pools
 ---@field private agent fn.Agent
----@field private by_key table<string, fn.Pool> those that take new calls
+---@field by_key table<string, fn.Pool> those that take new calls
 ---@field private shapes table<fn.Fn, fn.Shape?>
+---@field private changed_at number a call from before this may hold outdated records
 ---@field private added integer since the last sweep
 ---@field package sweeper fn.Task
 local Pools = {}
@@ -46,19 +47,21 @@ end
 
 ---@param key string
 ---@param shape fn.Shape
+---@param current boolean the shape is known to be the function's latest
 ---@return fn.Pool
-function Pools:get(key, shape)
+function Pools:get(key, shape, current)
   local pool = self.by_key[key]
-  if pool then
-    pool.shape = shape
-    return pool
+  if not pool then
+    if self.added >= MAX_EMPTY_POOLS then self:sweep(0) end
+    pool = pool_module.new(self.agent, key, shape)
+    self.by_key[key], self.added = pool, self.added + 1
   end
-  if self.added >= MAX_EMPTY_POOLS then self:sweep(0) end
-  pool = pool_module.new(self.agent, key, shape)
-  self.by_key[key], self.added = pool, self.added + 1
-  -- Another node may have changed the function, and then only this tells us.
-  for other in pairs(shape.min_warm > 0 and pool.warm and self.agent.populated or {}) do
-    if other.shape.fn.id == shape.fn.id then other.warm = false end
+  pool.shape = shape
+  if current and shape.min_warm > 0 and key == shape.key and not pool.warm then
+    -- Another node may have changed the function, and then only this tells us.
+    for _, other in pairs(self.by_key) do
+      if other.shape.fn.id == shape.fn.id then other.warm = other == pool end
+    end
   end
   return pool
 end
@@ -66,16 +69,24 @@ end
 ---@param call fn.Call
 ---@return fn.Pool?, fn.Error?
 function Pools:for_call(call)
+  local scripts, shape = call.scripts, self.shapes[call.fn]
+  local keyed = call.extensions or scripts.custom.pool_key
+  if shape and shape.app == call.app and not keyed then
+    local pool = self.by_key[shape.key]
+    if pool and pool.shape == shape then return pool end
+  end
+
   if self.agent.closed then return nil, errors.too_busy end
-  local shape, err = self:shape_of(call.app, call.fn)
+  local err
+  shape, err = self:shape_of(call.app, call.fn)
   if not shape then return nil, err end
-  local key, scripts = shape.key, call.scripts
+  local key = shape.key
   local driver_part = call.extensions and self.agent.driver:pool_key(call.extensions) or ""
   local policy_part = scripts.custom.pool_key and scripts:decide("pool_key", scripts:view(call)) or ""
   if driver_part ~= "" or policy_part ~= "" then
     key = key .. string.pack("s4s4", driver_part, policy_part)
   end
-  return self:get(key, shape)
+  return self:get(key, shape, call.began > self.changed_at)
 end
 
 ---Starts the containers that `fnserver/min_warm` asks for.
@@ -88,7 +99,7 @@ function Pools:warm(app, fn)
     return
   end
   local shape = self:shape_of(app, fn)
-  if shape and shape.min_warm > 0 then self.agent.scheduler:watch(self:get(shape.key, shape)) end
+  if shape and shape.min_warm > 0 then self.agent.scheduler:watch(self:get(shape.key, shape, true)) end
 end
 
 ---@param outdated fun(pool: fn.Pool): boolean
@@ -115,8 +126,9 @@ end
 ---Applies the caps of settings that were reloaded.
 function Pools:reshape()
   self:retire(function(pool) return not self:renew(pool, pool.shape.app) end, "replaced")
-  for _, pool in pairs(self.by_key) do
-    if pool.shape.min_warm > 0 or next(pool.containers) then self.agent.scheduler:watch(pool) end
+  for key, pool in pairs(self.by_key) do
+    self:get(key, pool.shape, pool.placed_at > self.changed_at)
+    if pool.warm or next(pool.containers) then self.agent.scheduler:watch(pool) end
   end
 end
 
@@ -126,6 +138,7 @@ end
 function Pools:on_change(change)
   local old, deleted = change.old, change.action == "delete"
   if not old or change.kind == "trigger" then return end
+  self.changed_at = task.now()
   if change.kind == "fn" then self.agent.updated_fns[old.id] = not deleted and {} or nil end
   self:retire(function(pool)
     if pool.shape[change.kind].id ~= old.id then return false end
@@ -144,7 +157,7 @@ local M = {}
 ---@return fn.Pools
 function M.new(agent)
   local self = setmetatable(
-    { agent = agent, by_key = {}, shapes = setmetatable({}, { __mode = "k" }), added = 0 },
+    { agent = agent, by_key = {}, shapes = setmetatable({}, { __mode = "k" }), added = 0, changed_at = 0 },
     Pools
   )
   self.sweeper = task.spawn(function()

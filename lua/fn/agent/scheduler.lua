@@ -12,10 +12,15 @@ local QUIET_POLL_MS = 1000
 ---A function that answers in microseconds must not cause a review per call.
 local MIN_REVIEW_GAP_MS = 2
 
+---What a review has set aside for the pools that it could not serve yet.
+---@class fn.Promises: fn.Need
+---@field coming fn.Need the part that is free or on its way back
+---@field blocked_since? number since when the first of the others has waited
+
 ---@class fn.Scheduler
 ---@field private agent fn.Agent
 ---@field private watched table<fn.Pool, true> those with waiting calls, or that may want a container
----@field private hungry integer how many of them want room
+---@field hungry integer how many of them want room
 ---@field private wakeup fn.Condition
 ---@field private due boolean
 ---@field private polling boolean
@@ -121,13 +126,35 @@ function Scheduler:make_room(pool, promised)
   return not shortfall(pool, promised, self:coming_free())
 end
 
+---May the pool go ahead of larger ones that wait for calls to end? Only into free memory, and only while all who
+---have done so leave those the room that they need, so that it never makes them wait longer.
+---@param pool fn.Pool
+---@param promised fn.Promises
+---@return boolean
+function Scheduler:may_overtake(pool, promised)
+  local agent = self.agent
+  if not promised.blocked_since or shortfall(pool, promised.coming, agent.ledger:free()) then return false end
+  local memory, cpus = agent.capacity.memory, agent.capacity.cpus
+  agent:each_container(function(other)
+    if other.launched_at < promised.blocked_since or other.reason then return end
+    memory, cpus = memory - other.pool.shape.memory, cpus - other.pool.shape.cpus
+  end)
+  return not shortfall(pool, promised, memory, cpus)
+end
+
+---@param need fn.Need
+---@param shape fn.Shape
+local function add(need, shape)
+  need.memory, need.cpus = need.memory + shape.memory, need.cpus + shape.cpus
+end
+
 ---Launches one container for the pool, or makes room for one.
 ---@param pool fn.Pool
----@param promised fn.Need
+---@param promised fn.Promises
 ---@return boolean launched
 function Scheduler:serve(pool, promised)
   local agent, shape = self.agent, pool.shape
-  if not shortfall(pool, promised, agent.ledger:free()) then
+  if not shortfall(pool, promised, agent.ledger:free()) or self:may_overtake(pool, promised) then
     container.launch(pool, assert(agent.ledger:reserve(shape.memory, shape.cpus)))
     return true
   end
@@ -136,8 +163,12 @@ function Scheduler:serve(pool, promised)
   if not pool.queue.first then return false end
   pool.hungry, self.hungry = true, self.hungry + 1
   -- Those behind may not take what it waits for, or a large function would wait for ever.
-  if coming or pool:size() == 0 then
-    promised.memory, promised.cpus = promised.memory + shape.memory, promised.cpus + shape.cpus
+  if coming then
+    add(promised, shape)
+    add(promised.coming, shape)
+  elseif pool:size() == 0 then
+    add(promised, shape)
+    promised.blocked_since = promised.blocked_since or pool:stalled_since()
   end
   return false
 end
@@ -156,7 +187,8 @@ function Scheduler:review()
     end
   end
   table.sort(round, has_waited_longer)
-  local promised, most = { memory = 0, cpus = 0 }, self.agent.scripts.current.settings.agent.parallel_starts
+  local promised = { memory = 0, cpus = 0, coming = { memory = 0, cpus = 0 } }
+  local most = self.agent.scripts.current.settings.agent.parallel_starts
   -- A container for each in turn, and few enough that a policy that always says yes cannot hold the loop.
   for _ = 1, most do
     local next_round = {}

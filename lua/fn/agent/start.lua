@@ -90,6 +90,7 @@ local function create_and_run(container)
   container.announced = true
   local ok, err = container.scripts:container_create(container.info, handle)
   if not ok then return nil, err end
+  container.wrappers = handle.task.lifecycle.wrapped and handle.task.lifecycle or nil
   -- Each holder has deadlines, so this wait has a bound too.
   local _ <close> = agent.start_slots:acquire()
   ok, err = ask_engine(container, "create")

@@ -7,6 +7,7 @@
 ---@field close? fun(inner: function)
 
 ---@class fn.Lifecycle
+---@field wrapped? boolean until it is, the steps do nothing
 ---@field private steps table<string, function>
 ---@field private call? fn.Call the one whose `before` succeeded
 ---@field private closed? boolean
@@ -17,6 +18,7 @@ local function succeed() return true end
 
 ---@param wrappers fn.LifecycleWrappers
 function Lifecycle:wrap(wrappers)
+  self.wrapped = true
   for name, inner in pairs(self.steps) do
     local wrapper = wrappers[name]
     if wrapper then self.steps[name] = function(...) return wrapper(inner, ...) end end

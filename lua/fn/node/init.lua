@@ -33,8 +33,8 @@ local LAST_WORDS_MS = 5000
 ---@field backend? fn.Backend
 ---@field calls? fn.Calls
 ---@field fronts fn.Front[]
----@field call_observers fn.CallObserver[]
----@field on_transition fun(container: fn.Container, previous: string?)[] must not wait
+---@field on_transition fun(container: fn.Container, previous: string?)[] all but those to and from busy; must not wait
+---@field on_use fun(use: fn.Use)[] for those; told through fn.task.later
 ---@field on_output fun(line: string, call_id: string?, source: fn.OutputSource)[] must not wait
 ---@field on_change fun(change: fn.Change)[] after a write to the store
 ---@field on_sighup fun()[]
@@ -175,7 +175,7 @@ function M.run(config)
     settings = config.settings,
     scripts = script.new(config),
     fronts = {},
-    call_observers = {},
+    on_use = {},
     on_transition = {},
     on_output = {},
     on_change = {},

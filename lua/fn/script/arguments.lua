@@ -56,9 +56,7 @@ end
 
 ---@param module string one that is about to wait
 function M.may_wait(module)
-  local current = task.current()
-  ---@diagnostic disable-next-line: invisible
-  if current and current.thread == coroutine.running() and coroutine.isyieldable() then return end
+  if task.can_wait() then return end
   error(
     module
       .. " cannot wait here: not while a file loads (use the start hook), in a policy, a coroutine or a callback",

@@ -1,15 +1,19 @@
 -- Internal. The HTTP server: a task for each request, from its route to its reply.
 local Request = require "fn.server.request"
 local address = require "fn.config.address"
+local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
 local headers = require "fn.headers"
+local later = require "fn.task.later"
 local log = require "fn.log"
 local replies = require "fn.server.replies"
 local router = require "fn.server.router"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
-local url = require "fn.server.url"
+
+local capture, unpack, call_later, close_body = errors.capture, table.unpack, later.call, body.close
+local current_task, now, spawn = task.current, task.now, task.spawn
 
 ---What Fn allows beyond its header limit.
 local HEAD_SLACK = 4096
@@ -23,6 +27,8 @@ local BAD_PATH = errors.new(400, "Invalid percent-encoding in the path")
 ---@field scheme "http"|"https"
 ---@field guards fn.Guard[]
 ---@field observers fun(request: fn.Request, reply: fn.Reply, err: fn.Error?)[] told of each request once it is answered
+---@field tallies fun(request: fn.Request, reply: fn.Reply, err: fn.Error?)[] the same, but later; the body is gone
+---@field max_body_size number
 ---@field opening? fn.Condition requests wait on it while the node starts
 ---@field raw fn.core.Server
 ---@field router fn.Router
@@ -47,24 +53,28 @@ function Server:no_route(request, routes)
   return nil, errors.new(404, ("Path not found: %s %s"):format(method, path))
 end
 
+---@param self fn.Server
 ---@param request fn.Request
 ---@return fn.Reply?, fn.Error?
-function Server:dispatch(request)
+local function dispatch(self, request)
   if self.opening then self.opening:wait() end
-  if not request.path then return nil, BAD_PATH end
-  local routes, parameters = self.router:match(request.path)
+  local resolved, target = self.router:resolve(request.target)
+  local routes = resolved.routes
   local route = routes and routes[request.method]
-  request.route = route
-  for i = 1, #self.guards do
-    local reply, err = self.guards[i](request)
+  request.target, request.path, request.route = target, resolved.path, route
+  if not (route and route.is_call) then later.flush() end
+  if not resolved.path then return nil, BAD_PATH end
+  local guards = self.guards
+  for i = 1, #guards do
+    local reply, err = guards[i](request)
     if reply or err then return reply, err end
   end
-  local size, limit = request.declared_size, self.settings.limits.request_size
+  local size, limit = request.declared_size, self.max_body_size
   if size > limit then
     return nil, errors.new(413, ("Content-Length too large for this server, %d > max %d"):format(size, limit))
   end
   if not route then return self:no_route(request, routes) end
-  return route.handle(request, table.unpack(parameters))
+  return route.handle(request, unpack(resolved.parameters))
 end
 
 ---@param request fn.Request
@@ -76,30 +86,33 @@ local function log_fault(request, err)
 end
 
 ---@param request fn.Request
-function Server:respond(request)
-  local ok, reply, err = xpcall(self.dispatch, errors.capture, self, request)
+local function tally(request)
+  local tallies = request.server.tallies
+  for i = 1, #tallies do
+    tallies[i](request, request.reply, request.error)
+  end
+end
+
+---The body of a request's task.
+---@param self fn.Server
+---@param request fn.Request
+local function serve(self, request)
+  local _ <close> = request
+  request.task, self.requests[request] = current_task(), true
+  local ok, reply, err = xpcall(dispatch, capture, self, request)
   if not (ok and reply) then
     err = ok and err or reply --[[@as fn.Error]]
     log_fault(request, err)
     reply = replies.from_error(err)
   end
-  local _ <close> = type(reply.body) == "userdata" and reply.body or nil
   request:answer(reply)
-  for i = 1, #self.observers do
-    self.observers[i](request, reply, err)
+  request.ended, request.reply, request.error = now(), reply, err
+  local observers = self.observers
+  for i = 1, #observers do
+    observers[i](request, reply, err)
   end
-end
-
----@param request fn.Request
-function Server:serve(request)
-  request.task, self.requests[request] = task.current(), true
-  local ok, err = xpcall(self.respond, errors.capture, self, request)
-  if not ok then
-    log_fault(request, err --[[@as fn.Error]])
-  end
-  if request.connection then request:release():close() end
-  self.requests[request] = nil
-  if self.draining then self.draining:notify_all() end
+  close_body(reply.body)
+  call_later(tally, request)
 end
 
 ---@param routes fn.Route[]
@@ -187,34 +200,41 @@ function M.new(settings)
     router = router.new(),
     guards = {},
     observers = {},
+    tallies = {},
+    max_body_size = limits.request_size,
     answering = {},
     requests = {},
     opening = sync.condition(),
   }, Server)
 
-  local function on_request(connection, method, raw_target, block, declared_size)
-    local target, path = url.split(raw_target)
+  local answering = self.answering
+
+  local function on_request(connection, peer, host, method, target, block, declared_size)
     local request = setmetatable({
       server = self,
       connection = connection,
+      peer = peer,
+      host = host,
       method = method,
       target = target,
-      path = path,
       headers = block,
       declared_size = declared_size,
-      began = task.now(),
+      began = now(),
       -- Named now, so that the table is not grown later.
+      path = false,
       route = false,
       task = false,
       call = false,
       status = false,
+      ended = false,
+      reply = false,
     }, Request)
-    self.answering[connection] = request
-    task.spawn(self.serve, self, request)
+    answering[connection] = request
+    spawn(serve, self, request)
   end
 
   local function on_leave(connection)
-    local request = self.answering[connection]
+    local request = answering[connection]
     if request then request:leave() end
   end
 

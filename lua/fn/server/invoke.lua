@@ -1,4 +1,5 @@
 -- Internal. /invoke and /t: from a request to a call.
+local body = require "fn.body"
 local errors = require "fn.errors"
 local headers = require "fn.headers"
 local id = require "fn.id"
@@ -15,57 +16,69 @@ local M = {}
 function M.routes(catalog, calls)
   local finder = triggers.new(catalog)
 
-  ---The body is read first, so that a slow client holds no container.
-  ---@param request fn.Request
-  ---@param app fn.App
-  ---@param fn fn.Fn
-  ---@param trigger fn.Trigger?
-  ---@param parameters fn.Headers? those of a pattern
-  ---@return fn.Reply?, fn.Error?
-  local function run(request, app, fn, trigger, parameters)
-    local settings = request.server.settings
-    local content, err = request:read(settings.limits.request_size)
-    if not content then return nil, err end
-    if request.left then return nil, errors.cancelled end
-    local block = patterns.without_parameters(request.headers)
-    if parameters then block = block .. parameters end
-    local call =
-      calls:new(app, fn, request, request.method, request:origin() .. request.target, block, content)
-    call.trigger, call.gateway = trigger, trigger ~= nil
-    call.detached = not trigger and headers.get(request.headers, "Fn-Invoke-Type") == "detached"
-    call.client_ip = request:client_ip()
-    if settings.request_id_header then
-      call.request_id = headers.get(request.headers, settings.request_id_header) or id.new()
-    end
-    request.call = call
-    return calls:run(call)
-  end
-
-  local function invoke(request, fn_id)
+  ---@return fn.App?, fn.Fn|fn.Error|nil
+  local function find_fn(_, fn_id)
     local fn, err = catalog:fn(fn_id)
     if not fn then return nil, err end
     local app
     app, err = catalog:app(fn.app_id)
-    if not app then return nil, err end
-    return run(request, app, fn)
+    return app, err or fn
   end
 
-  local function call_trigger(request, app_name, source)
+  ---@return fn.App?, fn.Fn|fn.Error|nil, fn.Trigger?, fn.Headers? parameters those of a pattern
+  local function find_trigger(request, app_name, source)
     local app, err = catalog:app_by_name(app_name)
     if not app then return nil, err end
     local trigger, parameters, fn
     trigger, err, parameters = finder:find(app, source or "/", request.target)
     if not trigger then return nil, err end
     fn, err = catalog:fn(trigger.fn_id)
-    if not fn then return nil, err end
-    return run(request, app, fn, trigger, parameters)
+    return fn and app, fn or err, trigger, parameters
   end
 
-  local routes = { { method = "POST", path = "/invoke/:fn_id", scope = "invoke", handle = invoke } }
-  for _, method in ipairs(TRIGGER_METHODS) do
-    routes[#routes + 1] = { method = method, path = "/t/:app_name", scope = "public", handle = call_trigger }
+  ---The body is read before the call begins, so that a slow client holds no container.
+  ---@param find function
+  ---@return fun(request: fn.Request, name: string, source: string?): fn.Reply?, fn.Error?
+  local function handler(find)
+    return function(request, name, source)
+      local app, fn, trigger, parameters = find(request, name, source)
+      if not app then return nil, fn end
+      local server = request.server
+      local content, err = request:read(server.max_body_size)
+      if not content then return nil, err end
+      if request.waited then -- the function may have changed meanwhile
+        app, fn, trigger, parameters = find(request, name, source)
+      end
+      if not app or request.left then
+        body.close(content)
+        return nil, app and errors.cancelled or fn
+      end
+
+      local block, detached = request.headers, false
+      if block:find("Fn-", 1, true) then
+        block = patterns.without_parameters(block)
+        detached = not trigger and headers.get(block, "Fn-Invoke-Type") == "detached"
+      end
+      if parameters then block = block .. parameters end
+      local call =
+        calls:new(app, fn, request, request.method, request:origin() .. request.target, block, content)
+      call.trigger, call.gateway, call.detached = trigger, trigger ~= nil, detached
+      call.client_ip, request.call = request:client_ip(), call
+      local id_header = server.settings.request_id_header
+      if id_header then call.request_id = headers.get(block, id_header) or id.new() end
+      return calls:run(call)
+    end
+  end
+
+  local routes = {}
+  local function add(method, path, scope, find)
     routes[#routes + 1] =
-      { method = method, path = "/t/:app_name/*source", scope = "public", handle = call_trigger }
+      { method = method, path = path, scope = scope, is_call = true, handle = handler(find) }
+  end
+  add("POST", "/invoke/:fn_id", "invoke", find_fn)
+  for _, method in ipairs(TRIGGER_METHODS) do
+    add(method, "/t/:app_name", "public", find_trigger)
+    add(method, "/t/:app_name/*source", "public", find_trigger)
   end
   return routes
 end

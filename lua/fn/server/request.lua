@@ -2,8 +2,6 @@
 local body = require "fn.body"
 local cors = require "fn.server.cors"
 local errors = require "fn.errors"
-local headers = require "fn.headers"
-local sniff = require "fn.server.sniff"
 local task = require "fn.task"
 local url = require "fn.server.url"
 
@@ -18,7 +16,13 @@ local READ_ERRORS = {
 ---@field server fn.Server
 ---@field connection? fn.core.Connection nil once it has been answered
 ---@field declared_size integer its Content-Length, or -1
+---@field peer? string the address at the other end
+---@field host string
 ---@field began number
+---@field ended number once it has been answered, like the next two
+---@field reply fn.Reply
+---@field error? fn.Error
+---@field waited? boolean its body came after its head
 ---@field route? fn.Route
 ---@field call? fn.Call
 ---@field task? fn.Task
@@ -38,15 +42,13 @@ local function on_ready(wake, connection) connection:on_ready(wake) end
 function Request:query() return url.query(self.target) end
 
 ---@return string origin the scheme and host that the client used
-function Request:origin()
-  return self.forwarded_origin or self.server.scheme .. "://" .. (headers.get(self.headers, "Host") or "")
-end
+function Request:origin() return self.forwarded_origin or self.server.scheme .. "://" .. self.host end
 
 ---@return string
 function Request:base_url() return self.server.settings.public_url or self:origin() end
 
 ---@return string?
-function Request:client_ip() return self.forwarded_ip or self.connection and self.connection:peer() end
+function Request:client_ip() return self.forwarded_ip or self.peer end
 
 ---Waits for the whole body. The caller closes it.
 ---@param limit number
@@ -55,6 +57,7 @@ function Request:read(limit)
   local connection = self.connection --[[@as fn.core.Connection]]
   local content, why, code = connection:read_body(limit)
   if content == false then
+    self.waited = true
     content, why, code = task.await(on_ready, connection)
     if content then
       content, why, code = connection:read_body(limit)
@@ -105,20 +108,9 @@ function Request:answer(reply)
     if not (reply.streamed and connection:end_stream()) then connection:close() end
     return
   end
-  local block = self:reply_headers(reply)
-  if
-    not headers.get(block, "Content-Type")
-    and body.size(reply.body) > 0
-    and not headers.get(block, "Content-Encoding")
-  then
-    block = block
-      .. "Content-Type: "
-      .. sniff.content_type(body.slice(reply.body, 0, sniff.BYTES) or "")
-      .. "\r\n"
-  end
+  local connection = self:release()
   self.status = reply.status
-  self.connection:respond(reply.status, block, reply.body)
-  self:release()
+  connection:respond(reply.status, self:reply_headers(reply), reply.body)
 end
 
 function Request:accept() self:answer { status = 202, headers = "" } end
@@ -149,6 +141,14 @@ function Request:leave()
   if not call then return end
   call.left = true
   if not call.placed then self.task:cancel(errors.cancelled) end
+end
+
+---Its task has ended.
+function Request:__close()
+  local server = self.server
+  if self.connection then self:release():close() end
+  server.requests[self] = nil
+  if server.draining then server.draining:notify_all() end
 end
 
 return Request

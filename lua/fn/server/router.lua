@@ -1,4 +1,12 @@
 -- Internal. Finds the route of a decoded path, segment by segment.
+local url = require "fn.server.url"
+
+local MAX_KNOWN, MAX_KNOWN_BYTES = 1000, 200
+
+---@class fn.Resolved
+---@field path? string decoded; nil if it cannot be
+---@field routes? table<string, fn.Route> by method
+---@field parameters? string[]
 
 ---@class fn.RouteNode
 ---@field literals table<string, fn.RouteNode>
@@ -9,6 +17,8 @@
 ---@class fn.Router
 ---@field routes fn.Route[] in the order of adding
 ---@field private root fn.RouteNode
+---@field private known table<string, fn.Resolved> by the path as it was received
+---@field private known_count integer
 local Router = {}
 Router.__index = Router
 
@@ -33,6 +43,7 @@ function Router:add(route)
   assert(not node[slot][route.method], route.path)
   node[slot][route.method] = route
   table.insert(self.routes, route)
+  self.known, self.known_count = {}, 0
 end
 
 ---@param path string
@@ -59,10 +70,36 @@ function Router:match(path)
   return node.routes, parameters
 end
 
+---Decodes and matches a request's target. Calls come to the same few paths, so those are remembered.
+---@param target string as in the request line
+---@return fn.Resolved resolved shared: not to be changed
+---@return string target from its path on
+function Router:resolve(target)
+  local mark = find(target, "?", 1, true)
+  local raw_path = mark and sub(target, 1, mark - 1) or target
+  local resolved = self.known[raw_path]
+  if resolved then return resolved, target end
+
+  local short_target, path = url.split(target)
+  resolved = { path = path }
+  if path then
+    resolved.routes, resolved.parameters = self:match(path)
+  end
+  if resolved.routes and short_target == target and #raw_path <= MAX_KNOWN_BYTES then
+    if self.known_count == MAX_KNOWN then
+      self.known, self.known_count = {}, 0
+    end
+    self.known[raw_path], self.known_count = resolved, self.known_count + 1
+  end
+  return resolved, short_target
+end
+
 local M = {}
 
 ---@return fn.Router
-function M.new() return setmetatable({ routes = {}, root = { literals = {} } }, Router) end
+function M.new()
+  return setmetatable({ routes = {}, root = { literals = {} }, known = {}, known_count = 0 }, Router)
+end
 
 ---@param route fn.Route
 ---@return "public"|"read"|"manage"|"invoke" scope what a token must allow

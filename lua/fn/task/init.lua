@@ -9,6 +9,8 @@ local timers = require "fn.task.timers"
 local uv = require "luv"
 
 local resume, yield, running = coroutine.resume, coroutine.yield, coroutine.running
+local can_yield, capture, xpcall, setmetatable = coroutine.isyieldable, errors.capture, xpcall, setmetatable
+local set_alarm, clear_alarm = timers.set, timers.clear
 local pack, unpack = table.pack, table.unpack
 
 ---@class fn.Scope: fn.Alarm
@@ -37,7 +39,7 @@ M.now = core.clock.now
 M.on_error = function(err) io.stderr:write("fnserver: ", tostring(err), "\n") end
 
 local MAX_SPARE_THREADS = 64
-local spare_threads = {}
+local spare_threads, spare_count = {}, 0
 local queue, first, last = {}, 1, 0 -- tasks that are ready, each followed by the values to resume it with
 local current ---@type fn.Task?
 local alive = 0
@@ -60,6 +62,7 @@ local function schedule(task, ...)
     return
   end
   step(task, ...)
+  if last == 0 then return end
   while first < last do
     local ready, values = queue[first], queue[first + 1]
     queue[first], queue[first + 1], first = nil, nil, first + 2
@@ -72,7 +75,7 @@ end
 ---@param body function
 ---@param ... any
 local function run_task(task, body, ...)
-  local ok, err = xpcall(body, errors.capture, ...)
+  local ok, err = xpcall(body, capture, ...)
   if not ok and err ~= task.err then M.on_error(err) end
   alive, task.thread = alive - 1, nil
   if task.joiners then
@@ -83,9 +86,11 @@ local function run_task(task, body, ...)
 end
 
 local function work(...)
+  local thread = running()
   run_task(...)
-  while #spare_threads < MAX_SPARE_THREADS do
-    spare_threads[#spare_threads + 1] = running()
+  while spare_count < MAX_SPARE_THREADS do
+    spare_count = spare_count + 1
+    spare_threads[spare_count] = thread
     run_task(yield())
   end
 end
@@ -95,7 +100,12 @@ end
 ---@param ... any
 ---@return fn.Task
 function M.spawn(body, ...)
-  local thread = table.remove(spare_threads) or coroutine.create(work)
+  local thread = spare_threads[spare_count]
+  if thread then
+    spare_threads[spare_count], spare_count = nil, spare_count - 1
+  else
+    thread = coroutine.create(work)
+  end
   local task = setmetatable({ thread = thread, scope = false, wake = false, abandon = false }, Task)
   task.scope, alive = task, alive + 1
   schedule(task, task, body, ...)
@@ -144,13 +154,8 @@ end
 ---@return boolean
 function Task:ended() return self.thread == nil end
 
----@return fn.Task
-local function waiting_task()
-  if not current or current.thread ~= running() or not coroutine.isyieldable() then
-    error("cannot wait here: only a task can, and not inside a coroutine, a require or a callback", 3)
-  end
-  return current
-end
+---@return boolean
+function M.can_wait() return current ~= nil and current.thread == running() and can_yield() end
 
 ---Raises the error that the next wait would raise, if any.
 function M.check()
@@ -174,7 +179,7 @@ local function arm_lazy_timeout(task, limit)
     inner, link = inner[link], "parent"
   end
   inner[link], unarmed, unarmed_in = scope, nil, nil
-  timers.set(scope, limit.ms)
+  set_alarm(scope, limit.ms)
 end
 
 local function resumed(ok, ...)
@@ -189,7 +194,10 @@ end
 ---@param ... any
 ---@return any ...
 function M.await(start, ...)
-  local task = waiting_task()
+  local task = current --[[@as fn.Task]]
+  if not task or task.thread ~= running() or not can_yield() then
+    error("cannot wait here: only a task can, and not inside a coroutine, a require or a callback", 2)
+  end
   local err = pending_error(task.scope)
   if err then error(err, 0) end
   if unarmed then arm_lazy_timeout(task, unarmed) end
@@ -221,8 +229,8 @@ end
 ---@return fun() cancel
 function M.after(ms, callback)
   local alarm = { ring = function() callback() end }
-  timers.set(alarm, ms)
-  return function() timers.clear(alarm) end
+  set_alarm(alarm, ms)
+  return function() clear_alarm(alarm) end
 end
 
 local function start_sleep(wake, ms) return M.after(ms, wake) end
@@ -234,7 +242,7 @@ function M.sleep(ms) M.await(start_sleep, ms) end
 ---@param scope fn.Scope
 local function leave(task, scope, ok, ...)
   task.scope = scope.parent
-  if scope.slot then timers.clear(scope) end
+  if scope.slot then clear_alarm(scope) end
   if ok then return ... end
   local raised = ...
   if raised == scope.err and raised ~= pending_error(task.scope) then return nil, raised end
@@ -248,11 +256,30 @@ end
 ---@param ... any
 ---@return any ...
 function M.timeout(ms, err, body, ...)
-  local task = assert(current, "timeout needs a task")
+  local task = current or error "timeout needs a task"
   local scope = { parent = task.scope, task = task, on_expiry = err, ring = expire, due = 0, slot = false }
   task.scope = scope
-  timers.set(scope, ms)
-  return leave(task, scope, xpcall(body, errors.capture, ...))
+  set_alarm(scope, ms)
+  return leave(task, scope, xpcall(body, capture, ...))
+end
+
+---Like `timeout`, for a body that returns `result, err`, but whatever is raised is returned as `nil, err` too.
+---@param ms number
+---@param err fn.Error
+---@param body function
+---@param first any
+---@param second any
+---@return any result, fn.Error?
+function M.attempt(ms, err, body, first, second)
+  local task = current or error "attempt needs a task"
+  local scope = { parent = task.scope, task = task, on_expiry = err, ring = expire, due = 0, slot = false }
+  task.scope = scope
+  set_alarm(scope, ms)
+  local ok, result, failure = xpcall(body, capture, first, second)
+  task.scope = scope.parent
+  clear_alarm(scope)
+  if ok then return result, failure end
+  return nil, result
 end
 
 ---@alias fn.LazyLimit {ms: number, err: fn.Error}
@@ -268,7 +295,7 @@ function M.lazy_timeout(limit, body, ...)
   local outer = task.scope
   unarmed, unarmed_in = limit, outer
   local first_result, second_result = body(...)
-  if not unarmed then timers.clear(task.scope) end
+  if not unarmed then clear_alarm(task.scope) end
   task.scope, unarmed, unarmed_in = outer, nil, nil
   return first_result, second_result
 end
@@ -281,7 +308,7 @@ function M.shield(body, ...)
   local task = assert(current, "shield needs a task")
   local scope = { parent = task.scope, shield = true }
   task.scope = scope
-  return leave(task, scope, xpcall(body, errors.capture, ...))
+  return leave(task, scope, xpcall(body, capture, ...))
 end
 
 local Deferred = { __close = function(deferred) M.shield(deferred[1]) end }
@@ -301,7 +328,7 @@ function M.run(body, ...)
   keep_alive:start(1 << 40, 0, function() end)
   local results
   M.spawn(function(...)
-    results = pack(xpcall(body, errors.capture, ...))
+    results = pack(xpcall(body, capture, ...))
     uv.stop()
   end, ...)
   repeat

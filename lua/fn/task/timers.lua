@@ -2,17 +2,21 @@
 local core = require "fn.core"
 local uv = require "luv"
 
-local now = core.clock.now
+local now, NEVER = core.clock.now, math.huge
 
 ---@class fn.Alarm
 ---@field due? number
 ---@field ring? fun(alarm: any)
----@field slot? integer its place in the heap, while it is set
+---@field slot? integer while it is set: its place in the heap, or minus its place among the young
 
 local M = {}
 
+---Most distant deadlines are cleared within microseconds. They wait in a list, and only survivors are sorted.
+local DISTANT_MS <const>, YOUTH_MS <const> = 1000, 500
+local young, young_count = {}, 0
+
 local heap, size = {}, 0
-local armed_for = math.huge
+local armed_for = NEVER
 local timer = assert(uv.new_timer())
 timer:unref()
 
@@ -39,6 +43,12 @@ end
 function M.clear(alarm)
   local slot = alarm.slot
   if not slot then return end
+  if slot < 0 then
+    local youngest = young[young_count]
+    young[-slot], youngest.slot = youngest, slot
+    young[young_count], alarm.slot, young_count = nil, nil, young_count - 1
+    return
+  end
   local last = heap[size]
   heap[size], alarm.slot, size = nil, nil, size - 1
   if last ~= alarm then settle(last, slot) end
@@ -57,7 +67,7 @@ function on_timer()
   local began = now()
   local _ <close> = setmetatable({}, {
     __close = function()
-      armed_for = math.huge
+      armed_for = NEVER
       if size > 0 then arm(heap[1].due) end
     end,
   })
@@ -68,15 +78,35 @@ function on_timer()
   end
 end
 
+---@param alarm fn.Alarm
+local function insert(alarm)
+  size = size + 1
+  settle(alarm, size)
+  if alarm.due < armed_for then arm(alarm.due) end
+end
+
+local coming_of_age = {
+  ring = function()
+    for place = 1, young_count do
+      insert(young[place])
+      young[place] = nil
+    end
+    young_count = 0
+  end,
+}
+
 ---Has `alarm.ring(alarm)` called from the loop in `ms` milliseconds; never, if that is math.huge.
 ---@param alarm fn.Alarm not set at present
 ---@param ms number
 function M.set(alarm, ms)
-  if ms == math.huge then return end
-  local due = now() + (ms > 0 and ms or 0)
-  alarm.due, size = due, size + 1
-  settle(alarm, size)
-  if due < armed_for then arm(due) end
+  if ms < DISTANT_MS then
+    alarm.due = now() + (ms > 0 and ms or 0)
+    return insert(alarm)
+  end
+  if ms == NEVER then return end
+  young_count = young_count + 1
+  young[young_count], alarm.slot, alarm.due = alarm, -young_count, now() + ms
+  if not coming_of_age.slot then M.set(coming_of_age, YOUTH_MS) end
 end
 
 return M

@@ -1,5 +1,8 @@
 -- Internal. luv's requests (files, DNS) as waits.
 local task = require "fn.task"
+local uv = require "luv"
+
+local NAMES_PER_READ = 256
 
 local M = {}
 
@@ -18,5 +21,29 @@ function M.call(request, ...)
   if err then return nil, err, err:match "^[%u_%d]+" end
   return result == nil or result
 end
+
+local function open_folder(path, wake) return uv.fs_opendir(path, wake, NAMES_PER_READ) end
+
+---@param path string
+---@return string[]?, string?
+local function read_names(path)
+  local folder, why = M.call(open_folder, path)
+  if not folder then return nil, why end
+  local names = {}
+  local entries
+  repeat
+    entries, why = M.call(uv.fs_readdir, folder)
+    for _, entry in ipairs(type(entries) == "table" and entries or {}) do
+      names[#names + 1] = entry.name
+    end
+  until type(entries) ~= "table"
+  M.call(uv.fs_closedir, folder)
+  return entries and names, why
+end
+
+---The names in a folder. Use this and not fs_scandir, whose callback and result luv 1.44 never frees.
+---@param path string
+---@return string[]?, string? why_not
+function M.list(path) return task.shield(read_names, path) end
 
 return M

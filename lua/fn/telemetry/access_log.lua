@@ -5,13 +5,6 @@ local output = require "fn.log.output"
 
 local MAX_PATH_BYTES = 1024
 
----@class fn.Request
----@field logged_client? string
-
----The connection is given up with the reply, so its peer is noted before.
----@param request fn.Request
-local function note_client(request) request.logged_client = request:client_ip() end
-
 ---@param request fn.Request
 ---@param reply fn.Reply
 ---@param err fn.Error?
@@ -19,7 +12,7 @@ local function write_line(request, reply, err)
   local call = request.call or nil
   local sent_whole = not reply.streamed and not (call and call.detached) and request.status == reply.status
   output.write("info", "request", {
-    client_ip = request.logged_client,
+    client_ip = request:client_ip(),
     method = request.method,
     path = request.target:match("^[^?#]*"):sub(1, MAX_PATH_BYTES),
     status = request.status or reply.status,
@@ -37,9 +30,6 @@ end
 local M = {}
 
 ---@param server fn.Server
-function M.attach(server)
-  table.insert(server.guards, 1, note_client)
-  table.insert(server.observers, write_line)
-end
+function M.attach(server) table.insert(server.observers, write_line) end
 
 return M

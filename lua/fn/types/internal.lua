@@ -9,6 +9,7 @@
 ---@field status integer
 ---@field headers fn.Headers without Content-Length, which the connection adds
 ---@field body? string|fn.Body whoever sends the reply closes it
+---@field event_stream? boolean the function gave it that type
 ---@field streamed? boolean it has been sent already, through the call's responder
 ---@field bodiless? boolean streamed, but its head is all that the client may get
 
@@ -26,6 +27,7 @@
 ---@field method string
 ---@field path string such as "/v2/apps/:app_id"; a last "*name" takes the rest, from its slash on
 ---@field scope? "public"|"read"|"manage"|"invoke" what a token must allow; by default read for GET, else manage
+---@field is_call? boolean it runs a function, and so reads nothing that fn.task.later has yet to count
 ---@field handle fun(request: fn.Request, ...: string): fn.Reply?, fn.Error? gets the parameters in order
 
 ---The look-ups of the call path. A hit in the cache returns the same table as before and does not wait.

@@ -4,6 +4,7 @@ local capacities = require "fn.agent.capacity"
 local docker = require "fn.driver.docker"
 local folders = require "fn.agent.folders"
 local labels = require "fn.node.label"
+local later = require "fn.task.later"
 local log = require "fn.log"
 local output = require "fn.agent.output"
 
@@ -27,6 +28,7 @@ local function open_outputs(node)
   return output.new {
     settings = function() return node.scripts.current.settings end,
     on_line = function(line, call_id, source)
+      later.flush()
       for _, listener in ipairs(node.on_output) do
         listener(line, call_id, source)
       end
@@ -61,6 +63,7 @@ return function(node)
     folders = socket_folders,
     outputs = open_outputs(node),
     on_transition = node.on_transition,
+    on_use = node.on_use,
   }
   node.agent, node.backend = agent, agent
   node.scripts.on_reload = function() agent:on_reload() end

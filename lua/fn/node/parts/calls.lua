@@ -3,6 +3,6 @@ local calls = require "fn.calls"
 
 ---@type fn.Part
 return function(node)
-  node.calls = calls.new(assert(node.backend), node.scripts, node.call_observers)
+  node.calls = calls.new(assert(node.backend), node.scripts)
   return true
 end

@@ -32,7 +32,8 @@ end
 ---@param node fn.Node
 local function count_calls(node)
   local activity = node.activity --[[@as fn.Activity]]
-  table.insert(node.call_observers, { ended = unless_refused(node, function(call) activity:count(call) end) })
+  if not node.calls then return end
+  node.calls:observe({ ended = unless_refused(node, function(call) activity:count(call) end) })
   table.insert(node.on_change, function(change)
     if change.action ~= "delete" then return end
     for fn_id, tally in pairs(activity.tallies) do
@@ -46,7 +47,7 @@ local function record_calls(node)
   local recorder, max_age = recorders.new(node.settings.records), node.settings.records.max_age
   node.recorder = recorder
   local keep = node.agent and recorder.ended or recorder.ended_elsewhere
-  table.insert(node.call_observers, {
+  node.calls:observe({
     began = function(call) recorder:began(call) end,
     ended = unless_refused(
       node,

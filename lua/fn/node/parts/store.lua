@@ -1,11 +1,10 @@
 -- Internal. The database and the management API.
 local annotations = require "fn.agent.annotations"
 local api = require "fn.server.api"
+local later = require "fn.task.later"
 local log = require "fn.log"
 local nearest = require "fn.config.nearest"
 local stores = require "fn.store"
-
-local ANNOTATION_NAMES = { "cpus", "max_containers", "min_warm", "start_timeout", "stream", "tmpfs_size" }
 
 ---An unknown name is stored all the same: a newer release on another node may know it.
 ---@param change fn.Change
@@ -14,8 +13,8 @@ local function warn_of_unknown_annotations(change)
   if not new or change.kind == "trigger" then return end
   for key in pairs(new.annotations) do
     local name = old[key] == nil and key:match "^fnserver/(.*)"
-    if name and nearest.find(name, ANNOTATION_NAMES) ~= name then
-      local advice = nearest.advise(name, ANNOTATION_NAMES, "fnserver/%s")
+    if name and nearest.find(name, annotations.names) ~= name then
+      local advice = nearest.advise(name, annotations.names, "fnserver/%s")
       log.warn(
         "an unknown annotation has no effect; " .. advice,
         { annotation = key, [change.kind .. "_id"] = new.id }
@@ -38,6 +37,7 @@ return function(node)
 
   ---@param change fn.Change
   local function after_change(change)
+    later.flush()
     warn_of_unknown_annotations(change)
     for _, listener in ipairs(node.on_change) do
       listener(change)

@@ -63,7 +63,6 @@ end
 ---@class fn.Stay
 ---@field since number
 ---@field tally fn.FunctionTally
----@field durations table<string, fn.Series> the tally's
 
 ---@class fn.ContainerMetrics
 ---@field package agent fn.Agent
@@ -102,7 +101,7 @@ end
 function Tallies:track(container)
   local tally, waiter = self:tally_of(container.pool), container.pool.queue.first
   tally.containers = tally.containers + 1
-  self.stays[container] = { tally = tally, durations = tally.durations, since = container.launched_at }
+  self.stays[container] = { tally = tally, since = container.launched_at }
   duration_of(tally, "wait"):observe(waiter and math.max(container.launched_at - waiter.since, 0) or 0)
 end
 
@@ -118,7 +117,6 @@ local function record_start(tally, container)
   series_of(tally, socket_latency, outcome):observe(ms)
 end
 
----Any transition but the two that every call makes.
 ---@package
 ---@param container fn.Container
 ---@param previous string?
@@ -140,17 +138,12 @@ function Tallies:on_transition(container, previous)
 end
 
 ---@package
----@return fun(container: fn.Container, previous: string?)
-function Tallies:observer()
-  local stays = self.stays
-  return function(container, previous)
-    local stay = stays[container]
-    local series = (previous == "busy" or container.state == "busy") and stay.durations[previous]
-    if not series then return self:on_transition(container, previous) end
-    local time = previous == "busy" and container.idle_since or now()
-    series:observe(time - stay.since)
-    stay.since = time
-  end
+---@param use fn.Use
+function Tallies:on_use(use)
+  local stay = self.stays[use.container]
+  duration_of(stay.tally, use.from):observe(use.began - stay.since)
+  duration_of(stay.tally, "busy"):observe(use.ended - use.began)
+  stay.since = use.ended
 end
 
 ---@package
@@ -162,7 +155,6 @@ function Tallies:collect(gauge, state)
   for container, stay in pairs(self.stays) do
     if container.state == state then count(stay.tally) end
   end
-  ---@diagnostic disable-next-line: invisible
   for _, pool in pairs(state == "wait" and self.agent.pools.by_key or {}) do
     if pool.hungry and pool.queue.first then count(self:tally_of(pool)) end
   end
@@ -200,7 +192,8 @@ function M.attach(node)
   local room = node.settings.metrics.max_functions
   local tallies = setmetatable({ agent = node.agent, tallies = {}, room = room, stays = {} }, Tallies)
   node.agent:each_container(function(container) tallies:track(container) end)
-  table.insert(node.on_transition, tallies:observer())
+  table.insert(node.on_transition, function(...) tallies:on_transition(...) end)
+  table.insert(node.on_use, function(use) tallies:on_use(use) end)
   table.insert(node.on_change, function(change) tallies:on_change(change) end)
   for state, name in pairs(STATES) do
     metrics.gauge {

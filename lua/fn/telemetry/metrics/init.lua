@@ -58,7 +58,7 @@ end
 ---@param node fn.Node
 local function count_calls(node)
   local agent, observer = node.agent, calls.observer(node.agent ~= nil)
-  table.insert(node.call_observers, observer)
+  node.calls:observe(observer)
   level("fn_queued", "Calls that wait for a container.", function() return agent and agent.waiting or 0 end)
   level(
     "fn_running",

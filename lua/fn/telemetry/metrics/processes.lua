@@ -5,9 +5,8 @@ local hierarchies = require "fn.driver.hierarchies"
 local metrics = require "fn.metrics"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
-local uv = require "luv"
 
-local read = hierarchies.read
+local list, read = fs.list, hierarchies.read
 
 ---USER_HZ, which is the same on every architecture that Docker runs on.
 local TICKS_PER_SECOND = 100
@@ -30,17 +29,6 @@ local FIGURES = {
 ---@field command? string nil for this process
 ---@field pid? integer|"self"
 ---@field metrics table<string, fn.Metric> by figure
-
----@param folder string
----@return string[]?
-local function list(folder)
-  local listing, names = fs.call(uv.fs_scandir, folder), {}
-  if not listing then return nil end
-  for name in uv.fs_scandir_next, listing do
-    names[#names + 1] = name
-  end
-  return names
-end
 
 ---@param pid integer
 ---@return string

@@ -2,9 +2,8 @@
 local headers = require "fn.headers"
 local latency = require "fn.telemetry.latency"
 local metrics = require "fn.metrics"
-local task = require "fn.task"
 
-local get_header, now = headers.get, task.now
+local get_header = headers.get
 
 ---Functions choose this label's values, so they must not be able to use up the series.
 local MAX_FDK_VERSIONS = 32
@@ -93,7 +92,7 @@ function Tallies:observer()
     local by_version = route.responses[outcome]
     local tally = by_version and by_version[version] or self:response_of(route, outcome, version)
     tally.count = tally.count + 1
-    tally.latency:observe(call and call.detached and latency(request) or now() - request.began)
+    tally.latency:observe(latency(request))
   end
 end
 
@@ -160,7 +159,7 @@ local M = {}
 ---@return fun() expire
 function M.attach(server)
   local tallies = setmetatable({ routes = {}, by_route = {}, versions = {}, version_count = 0 }, Tallies)
-  table.insert(server.observers, tallies:observer())
+  table.insert(server.tallies, tallies:observer())
   tallies.responses = metrics.counter {
     name = "fn_api_response_count",
     help = "Requests ended.",

@@ -172,11 +172,13 @@ function M.attach(node)
   }, Tracer)
   table.insert(node.server.guards, 1, function(request) tracer:request_began(request) end)
   table.insert(node.server.observers, function(...) tracer:request_ended(...) end)
-  table.insert(node.call_observers, {
+  node:on_stop(function() tracer:close() end)
+  if not node.calls then return end
+  node.calls:observe({
+    prompt = true,
     began = function(call) tracer:call_began(call) end,
     ended = function(call) tracer:call_ended(call) end,
   })
-  node:on_stop(function() tracer:close() end)
 end
 
 return M

@@ -4,7 +4,7 @@
 ---@class fn.core
 ---@field server fn.core.server
 
----@alias fn.core.OnRequest fun(connection: fn.core.Connection, method: string, target: string, headers: fn.Headers, declared_size: integer)
+---@alias fn.core.OnRequest fun(connection: fn.core.Connection, peer: string?, host: string, method: string, target: string, headers: fn.Headers, declared_size: integer)
 
 ---@class fn.core.server
 ---@field new fun(limits: table<string, number>, on_request: fn.core.OnRequest, on_leave: fun(connection: fn.core.Connection)): fn.core.Server
@@ -24,5 +24,4 @@
 ---@field write fun(self, piece: string|fn.Body): boolean?
 ---@field end_stream fun(self): true?
 ---@field on_ready fun(self, done: function)
----@field peer fun(self): string?
 ---@field close fun(self)
