@@ -164,6 +164,16 @@ describe("socket folders", function()
     assert.is_nil(mount_of(left.path))
   end)
 
+  case("that the engine made anew after the sweep go at the next, and live ones stay", function()
+    local left = create()
+    local folders = assert(open())
+    local live = assert(folders:create "live")
+    assert(uv.fs_mkdir(left.path, tonumber("755", 8)))
+    folders:remove_leftovers()
+    assert.is_nil(uv.fs_stat(left.path))
+    assert.equal("directory", uv.fs_stat(live.path).type)
+  end)
+
   case("are backed out when the mount fails", function()
     local _, err = open { tmpfs = true, tmpfs_options = "no_such_option=1" }
     assert.matches("cannot mount a tmpfs with mode=777,no_such_option=1", err.detail)

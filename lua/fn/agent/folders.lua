@@ -81,6 +81,7 @@ end
 ---@field package kind fn.FolderKind
 ---@field package mode integer
 ---@field package tmpfs_options? string
+---@field package leftovers string[] paths
 local Folders = {}
 Folders.__index = Folders
 
@@ -134,14 +135,22 @@ end
 
 ---@param parent string
 ---@param prefix string
-local function sweep(parent, prefix)
-  local listing, why = fs.list(parent)
-  if not listing then return log.warn("cannot look for leftover socket folders", { error = why }) end
-  for _, name in ipairs(listing) do
-    if name:find("^" .. prefix .. "%w%w%w%w%w%w$") then
-      local removed, err = remove_tree(parent .. "/" .. name)
-      if not removed then log.warn("a leftover socket folder stays", { error = assert(err).detail }) end
-    end
+---@return string[] paths
+local function find_leftovers(parent, prefix)
+  local paths, listing, why = {}, fs.list(parent)
+  if not listing then log.warn("cannot look for leftover socket folders", { error = why }) end
+  for _, name in ipairs(listing or {}) do
+    if name:find("^" .. prefix .. "%w%w%w%w%w%w$") then paths[#paths + 1] = parent .. "/" .. name end
+  end
+  return paths
+end
+
+---Removes the earlier process's folders. The engine makes one anew if it was still starting its container,
+---so this is due again once those containers have gone.
+function Folders:remove_leftovers()
+  for _, path in ipairs(self.leftovers) do
+    local removed, err = remove_tree(path)
+    if not removed then log.warn("a leftover socket folder stays", { error = assert(err).detail }) end
   end
 end
 
@@ -165,7 +174,8 @@ function M.open(settings, label)
     return nil, errors.new(500, text:format(sockets.path) .. need, { detail = why })
   end
   task.shield(remove_tree, trial)
-  sweep(sockets.path, prefix)
+  folders.leftovers = find_leftovers(sockets.path, prefix)
+  folders:remove_leftovers()
   return folders
 end
 

@@ -15,11 +15,6 @@ local REMEDIES = {
 
 ---@param ip string
 ---@param port integer
----@return string
-local function spell(ip, port) return (ip:find ":" and "[%s]:%d" or "%s:%d"):format(ip, port) end
-
----@param ip string
----@param port integer
 ---@return string? why_not, string? code
 local function try_to_listen(ip, port)
   local listener = assert(uv.new_tcp())
@@ -35,7 +30,7 @@ end
 ---@param port integer
 ---@return boolean
 local function is_served_by_fn(ip, port)
-  local url = ("http://%s/version"):format(spell(LOOPBACKS[ip] or ip, port))
+  local url = ("http://%s/version"):format(address.join(LOOPBACKS[ip] or ip, port))
   local request = { method = "GET", url = url, headers = "", direct = true, max_size = 4096 }
   local function start(wake) return (core.curl.request(request, wake)) end
   local status, body = task.timeout(ANSWER_MS, errors.timeout, task.await, start)
@@ -55,7 +50,7 @@ end
 ---@param findings fn.Findings
 local function examine_address(place, wanted, findings)
   local check, port = wanted.check, place.port or wanted.port
-  local name, why, code = spell(place.ip, port), try_to_listen(place.ip, port)
+  local name, why, code = address.join(place.ip, port), try_to_listen(place.ip, port)
   if not why then return findings:ok(check, name .. " is free") end
   if place.optional and code ~= "EADDRINUSE" then return end
   local remedy = (REMEDIES[code] or "listen on an address that this host has"):format(wanted.variable)

@@ -14,6 +14,7 @@
 ---@class fn.DriverOptions
 ---@field settings fn.Settings
 ---@field label string this server's, the same after a restart
+---@field on_swept? fun() containers that an earlier run left have been removed; may wait
 ---@field choose_network fun(networks: {name: string, containers: integer}[], task: fn.DriverTask): string?
 ---@field pull_retry fun(attempt: integer, err: fn.PullError): number|false milliseconds until the next try
 

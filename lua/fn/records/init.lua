@@ -60,6 +60,7 @@ local function fill(record, call, log, revision)
   record.status, record.error = call.status or false, call.error or false
   record.duration_ms, record.queue_ms, record.run_ms = call.duration_ms or false, call.queue_ms, call.run_ms
   record.pull_ms, record.start_ms, record.thaw_ms = call.pull_ms, call.start_ms, call.thaw_ms
+  record.runner = call.runner or false
   record.cpu_ms, record.peak_memory = call.cpu_ms or false, call.peak_memory or false
   return record
 end
@@ -108,15 +109,6 @@ function Recorder:ended(call)
   local record = err and self.failures:add(call.fn.id .. (err.cause or ""), bytes_of(log, err))
     or self.successes:add(call.fn.id, log and bytes_of(log) or RECORD_BYTES)
   fill(record, call, log, revision or false)
-end
-
----An lb's `ended`: the record also names the runner, which has the log.
----@param call fn.Call
-function Recorder:ended_elsewhere(call)
-  self:ended(call)
-  local err, fn_id = call.error, call.fn.id
-  local row = err and self.failures.rows[fn_id .. (err.cause or "")] or self.successes.rows[fn_id]
-  row.newest.runner = call.runner or false
 end
 
 ---In place of `ended`, for a call that is to leave no record.
@@ -180,7 +172,7 @@ end
 ---@return fn.CallRecord? found
 function Recorder:search(visit)
   for id, call in pairs(self.active) do
-    local record = fill({ runner = call.runner }, call, self.logs[id] or false, self.revisions[id] or false)
+    local record = fill({}, call, self.logs[id] or false, self.revisions[id] or false)
     if visit(record) then return record end
   end
   return self.failures:search(visit) or self.successes:search(visit)

@@ -152,13 +152,12 @@ function Server:listen()
   for _, text in ipairs(self.settings.listen) do
     local port = self.settings.port
     for _, place in ipairs(assert(address.parse(text))) do
-      local host = place.ip:find ":" and ("[%s]"):format(place.ip) or place.ip
       local wanted = place.optional and port or place.port or port
       local got, why, code = self.raw:listen(place.ip, wanted)
       if got then
-        port, bound[#bound + 1] = got, ("%s:%d"):format(host, got)
+        port, bound[#bound + 1] = got, address.join(place.ip, got)
       elseif not place.optional or code == "EADDRINUSE" then
-        return nil, ("cannot listen on %s:%d: %s"):format(host, wanted, why)
+        return nil, ("cannot listen on %s: %s"):format(address.join(place.ip, wanted), why)
       end
     end
   end

@@ -1,14 +1,13 @@
 -- Internal. Request targets and query strings.
-local M = {}
+local percent = require "fn.percent"
 
-local function decode_byte(hex) return string.char(tonumber(hex, 16)) end
+local M = {}
 
 ---@param text string
 ---@return string? decoded nil if a % is not followed by two hex digits
 function M.decode(text)
   if not text:find("%", 1, true) then return text end
-  if text:gsub("%%%x%x", ""):find("%", 1, true) then return nil end
-  return (text:gsub("%%(%x%x)", decode_byte))
+  return percent.is_valid(text) and percent.decode(text) or nil
 end
 
 ---@param target string as in the request line, perhaps with a scheme and a host

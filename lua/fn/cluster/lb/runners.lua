@@ -1,5 +1,6 @@
 -- Internal. Which runners an lb has: those that are listed, those behind a DNS name, and those that a
 -- function of config.lua names.
+local addresses = require "fn.config.address"
 local errors = require "fn.errors"
 local links = require "fn.cluster.lb.link"
 local log = require "fn.log"
@@ -48,7 +49,7 @@ local function resolved(scripts)
   table.sort(ips)
   local endpoints = {}
   for _, ip in ipairs(ips) do
-    local endpoint = parse_endpoint((ip:find ":" and "[%s]:%d" or "%s:%d"):format(ip, service.port))
+    local endpoint = parse_endpoint(addresses.join(ip, service.port))
     if endpoint then
       endpoint.name, endpoints[#endpoints + 1] = service.host, endpoint
     end

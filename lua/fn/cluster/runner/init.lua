@@ -102,7 +102,7 @@ function Runner:listen()
   for _, text in ipairs(cluster.grpc_listen) do
     for _, place in ipairs(assert(address.parse(text))) do
       local port = place.port or cluster.grpc_port
-      local name = (place.ip:find ":" and "[%s]:%d" or "%s:%d"):format(place.ip, port)
+      local name = address.join(place.ip, port)
       local listening, why, code = self.listener:listen(place.ip, port)
       if listening then
         bound[#bound + 1] = name

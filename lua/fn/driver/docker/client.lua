@@ -2,6 +2,7 @@
 local errors = require "fn.errors"
 local json = require "fn.json"
 local metrics = require "fn.metrics"
+local percent = require "fn.percent"
 local task = require "fn.task"
 local transfer = require "fn.transfer"
 local uv = require "luv"
@@ -79,11 +80,7 @@ end
 local function format_query(query)
   local parts = {}
   for name, value in pairs(query or {}) do
-    local escaped = tostring(value):gsub(
-      "[^%w._~-]",
-      function(byte) return ("%%%02X"):format(byte:byte()) end
-    )
-    parts[#parts + 1] = name .. "=" .. escaped
+    parts[#parts + 1] = name .. "=" .. percent.encode(tostring(value), "[^%w._~-]")
   end
   table.sort(parts)
   return parts[1] and "?" .. table.concat(parts, "&") or ""

@@ -14,6 +14,7 @@ local SWEEP_REQUEST_MS, SWEEP_WORKERS = 60000, 4
 local FIRST_SWEEP_PAUSE_MS, LAST_SWEEP_PAUSE_MS = 500, 60000
 
 ---@class fn.docker.Containers
+---@field on_swept? fun()
 ---@field instance string differs at each start, and sorts by its time
 ---@field package client fn.docker.Client
 ---@field package label string
@@ -160,7 +161,8 @@ function Containers:sweep()
     local owned = instance == self.instance and self.live[name] or self.swept and instance > self.instance
     if labels[OWNER_LABEL] == self.label and not owned then strays[#strays + 1] = info.Id end
   end
-  if strays[1] then log.info("removing containers that were left behind", { count = #strays }) end
+  local found = strays[1] ~= nil
+  if found then log.info("removing containers that were left behind", { count = #strays }) end
 
   local workers = sync.group()
   local _ <close> = task.defer(function() workers:cancel() end)
@@ -174,6 +176,7 @@ function Containers:sweep()
     end)
   end
   workers:join()
+  if found and self.on_swept then self.on_swept() end
   self.swept = self.swept or not failure
   return not failure or nil, failure
 end

@@ -104,6 +104,7 @@ function Driver:start(options)
     )
   end
   self.containers = containers.new(self.client, options.label)
+  self.containers.on_swept = options.on_swept
   instance_id:with():set(tonumber(self.containers.instance:sub(1, 12), 16))
   self.pool = settings.prefork.size > 0 and prefork.new(settings, self.containers, self.images) or nil
   self.networks = networks.new(settings, options.choose_network, self.pool)

@@ -10,11 +10,13 @@ local output = require "fn.agent.output"
 
 ---@param node fn.Node
 ---@param label string
+---@param socket_folders fn.Folders
 ---@return fn.Driver?, fn.Error?
-local function open_driver(node, label)
+local function open_driver(node, label, socket_folders)
   return docker.open {
     settings = node.settings,
     label = label,
+    on_swept = function() socket_folders:remove_leftovers() end,
     choose_network = function(networks, job)
       return node.scripts.current:decide("network", networks, job.fn) or nil
     end,
@@ -47,7 +49,7 @@ return function(node)
   if not capacity then return nil, err end
   socket_folders, err = folders.open(settings, label)
   if not socket_folders then return nil, err end
-  driver, err = open_driver(node, label)
+  driver, err = open_driver(node, label, socket_folders)
   if not driver then return nil, err end
   log.info(
     "ready to run containers",

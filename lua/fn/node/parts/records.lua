@@ -46,12 +46,11 @@ end
 local function record_calls(node)
   local recorder, max_age = recorders.new(node.settings.records), node.settings.records.max_age
   node.recorder = recorder
-  local keep = node.agent and recorder.ended or recorder.ended_elsewhere
   node.calls:observe({
     began = function(call) recorder:began(call) end,
     ended = unless_refused(
       node,
-      function(call) keep(recorder, call) end,
+      function(call) recorder:ended(call) end,
       function(call) recorder:discard(call) end
     ),
   })
