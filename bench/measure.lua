@@ -32,6 +32,17 @@ function M.load(target, connections, seconds, header)
   return result
 end
 
+-- Loads a server until it has stopped starting containers, which would also slow the next contestant's turn.
+function M.settle(target, connections)
+  local count
+  for _ = 1, 10 do
+    local before = count
+    M.load(target, connections, 3)
+    count = #target.server:containers()
+    if count == before then return end
+  end
+end
+
 function M.time_ms(body, ...)
   local began = task.now()
   body(...)

@@ -64,7 +64,11 @@ end)
 
 it("warm calls on 16 connections", function()
   local servers <close> = contestants.servers()
-  local rate = figures.show("Calls per second, 16 connections", load(targets_of(servers), 16).rate)
+  local targets = targets_of(servers, { idle_timeout = 600 })
+  for _, target in ipairs(targets) do
+    measure.settle(target, 16)
+  end
+  local rate = figures.show("Calls per second, 16 connections", load(targets, 16).rate)
   figures.at_least("calls per second on 16 connections ÷ Fn's", ratio(rate.fnserver, rate.Fn), 8)
 end)
 

@@ -172,6 +172,7 @@ describe("socket folders", function()
     folders:remove_leftovers()
     assert.is_nil(uv.fs_stat(left.path))
     assert.equal("directory", uv.fs_stat(live.path).type)
+    assert(live:remove())
   end)
 
   case("are backed out when the mount fails", function()

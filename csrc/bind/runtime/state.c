@@ -32,8 +32,9 @@ static int call_for_luv(lua_State *L, int nargs, int nresults, int flags) {
 static int run_main(lua_State *L) {
   const arguments *args = lua_touserdata(L, 1);
   luaL_openlibs(L);
-  /* Nearly all that a call allocates dies with it, and a small nursery keeps that in the cache. */
-  lua_gc(L, LUA_GCGEN, 20, 50);
+  /* Short steps keep pauses out of the slowest calls. The generational mode cost as much, with longer ones.
+   */
+  lua_gc(L, LUA_GCINC, 160, 100, 10);
   /* luv must share our loop, and must not end the process when a callback fails. */
   luv_set_loop(L, fn_loop(L));
   luv_set_callback(L, call_for_luv);

@@ -2,6 +2,7 @@
 local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
+local later = require "fn.task.later"
 local replies = require "fn.reply"
 local task = require "fn.task"
 
@@ -162,6 +163,7 @@ function M.run(container, call)
   container.hung_up = false
   local sent, err = send(container, call)
   if not sent then return nil, err end
+  later.catch_up() -- while the function works
   task.await(on_ready, client)
 
   local status, block, code = client:head()

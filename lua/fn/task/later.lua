@@ -1,10 +1,10 @@
--- Internal. Bookkeeping that can wait a moment. Between two calls the processor's caches go cold, so the same
--- code costs several times less in a batch than once per call. Whoever reads the results flushes first.
+-- Internal. Bookkeeping that can wait a moment. It is done in batches, which cost less than once per call, and
+-- while a function works, where no client waits for it. Whoever reads the results flushes first.
 local errors = require "fn.errors"
 local task = require "fn.task"
 local timers = require "fn.task.timers"
 
-local MAX_JOBS <const>, MAX_WAIT_MS <const> = 256, 50
+local BATCH <const>, MAX_JOBS <const>, MAX_WAIT_MS <const> = 16, 64, 50
 
 local M = {}
 
@@ -40,8 +40,13 @@ alarm.ring = M.flush
 function M.call(job, subject)
   local at = count + 1
   jobs[at], subjects[at], count = job, subject, at
-  if at == MAX_JOBS then return M.flush() end
+  if at >= MAX_JOBS then return M.flush() end
   if at == 1 and not alarm.slot then timers.set(alarm, MAX_WAIT_MS) end
+end
+
+---Runs what is pending if that makes a batch. For a moment at which the caller is about to wait anyway.
+function M.catch_up()
+  if count >= BATCH then M.flush() end
 end
 
 return M
