@@ -31,6 +31,12 @@ http {
 }
 ]]
 
+-- Asked to stop, Fn would first start a container for each client that has left.
+local function kill(server)
+  server:kill()
+  docker.remove_containers(server.label)
+end
+
 -- `options` are those of Server.start. `name` is "fnserver" or "Fn".
 function M.start(name, options)
   local copy = { command = name == "Fn" and { PEER } or nil }
@@ -39,6 +45,9 @@ function M.start(name, options)
   end
   local server = Server.start(copy)
   server.name = name
+  if name == "Fn" then
+    setmetatable(server, { __index = getmetatable(server), __close = kill }).stop = kill
+  end
   return server
 end
 

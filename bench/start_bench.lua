@@ -23,8 +23,7 @@ local function crowd(clients, calls, steps)
     end)
     wait.sleep(1000) -- starts that are under way count too
     local containers = #server:containers()
-    server:signal "sigterm"
-    server:wait(300000)
+    server:stop()
     return { seconds = ms / 1000, containers = containers }
   end)
 end

@@ -219,7 +219,8 @@ function Server:inspect(fn)
   local found = {}
   for _, id in ipairs(self:containers()) do
     local container = docker.inspect(id)
-    local env = container and table.concat(container.Config.Env, "\n") or ""
+    local variables = container and container.Config.Env
+    local env = type(variables) == "table" and table.concat(variables, "\n") or ""
     if env:find("FN_FN_ID=" .. fn.id, 1, true) then found[#found + 1] = container end
   end
   return found
