@@ -37,12 +37,14 @@ it("fairness between clients", function()
   local results = measure.in_turns(contestants.named, 1, function(contestant)
     local server <close> = contestants.start(contestant.name, room_for(8))
     local target = contestants.target(server, { memory = MEMORY, steps = "sleep=100" })
-    measure.load(target, 200, 8)
+    local rising = measure.load(target, 200, 10)
     local result = measure.load(target, 200, 20)
-    return { spread = result.p99_ms / result.p50_ms }
+    return { spread = result.p99_ms / result.p50_ms, rising = rising.p99_ms / rising.p50_ms }
   end)
   local spread = figures.show("200 clients on a 100 ms function, room for 8: p99 ÷ median", results.spread)
   figures.at_most("p99 ÷ median", spread.fnserver, 1.5)
+  local rising = figures.show("The same in the first 10 s, from one container", results.rising)
+  figures.at_most("p99 ÷ median while containers start", rising.fnserver, 1.5)
 end)
 
 it("fairness between functions", function()

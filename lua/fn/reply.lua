@@ -25,8 +25,10 @@ end
 ---@param call fn.Call
 ---@param reply fn.Reply
 ---@param annotated boolean? what `fnserver/stream` says
----@return boolean?
-function M.is_streamed(call, reply, annotated) return (annotated or reply.event_stream) and not call.detached end
+---@return boolean
+function M.is_streamed(call, reply, annotated)
+  return (annotated or reply.event_stream) == true and not call.detached
+end
 
 ---Runs `after_call` on the head of a streamed reply, and sends that.
 ---@param call fn.Call

@@ -31,7 +31,7 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---One call's stay in a container.
 ---@class fn.Use
 ---@field container fn.Container
----@field from "idle"|"frozen"
+---@field from string the state in which the call found it
 ---@field began number
 ---@field ended number
 

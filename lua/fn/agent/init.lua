@@ -60,7 +60,7 @@ end
 ---Readies the container for the call, and asks the hooks.
 ---@param container fn.Container
 ---@param call fn.Call
----@return fn.Reply?, fn.Error? neither, if the function is to run
+---@return fn.Reply?, fn.Error? # neither if the function is to run
 local function prepare(container, call)
   if container.paused then
     local began = now()

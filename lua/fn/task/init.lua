@@ -267,15 +267,14 @@ end
 ---@param ms number
 ---@param err fn.Error
 ---@param body function
----@param first any
----@param second any
+---@param ... any
 ---@return any result, fn.Error?
-function M.attempt(ms, err, body, first, second)
+function M.attempt(ms, err, body, ...)
   local task = current or error "attempt needs a task"
   local scope = { parent = task.scope, task = task, on_expiry = err, ring = expire, due = 0, slot = false }
   task.scope = scope
   set_alarm(scope, ms)
-  local ok, result, failure = xpcall(body, capture, first, second)
+  local ok, result, failure = xpcall(body, capture, ...)
   task.scope = scope.parent
   clear_alarm(scope)
   if ok then return result, failure end
