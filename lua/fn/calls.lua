@@ -30,6 +30,9 @@ local capture, call_later, close_body = errors.capture, later.call, body.close
 local Calls = {}
 Calls.__index = Calls
 
+local M = {}
+
+---@param scripts fn.Scripts
 ---@param app fn.App
 ---@param fn fn.Fn
 ---@param responder fn.Responder
@@ -38,7 +41,7 @@ Calls.__index = Calls
 ---@param headers fn.Headers
 ---@param content string|fn.Body `run` closes it
 ---@return fn.Call
-function Calls:new(app, fn, responder, method, url, headers, content)
+function M.describe(scripts, app, fn, responder, method, url, headers, content)
   return {
     id = new_id(),
     app = app,
@@ -48,7 +51,7 @@ function Calls:new(app, fn, responder, method, url, headers, content)
     url = url,
     headers = headers,
     body = content,
-    scripts = self.scripts.current,
+    scripts = scripts,
     created_at = unix_ms(),
     began = now(),
     gateway = false,
@@ -63,6 +66,10 @@ function Calls:new(app, fn, responder, method, url, headers, content)
     admitted = false,
   }
 end
+
+---Takes the arguments of `describe` that follow the scripts.
+---@return fn.Call
+function Calls:new(...) return M.describe(self.scripts.current, ...) end
 
 ---@param first fun(call: fn.Call)?
 ---@param second fun(call: fn.Call)?
@@ -143,8 +150,6 @@ function Calls:run(call)
   close_body(call.body)
   return reply, err
 end
-
-local M = {}
 
 ---@param backend fn.Backend
 ---@param scripts {current: fn.Scripts}

@@ -1,13 +1,12 @@
 -- Runs a config's hooks and policies in a spec, with stand-ins for the functions. Needs no engine and no database.
 -- The budgets and the rules for failures are the server's own. Run such specs with `fnserver test`.
 local arguments = require "fn.script.arguments"
+local calls = require "fn.calls"
 local check = require "fn.script.check"
 local config = require "fn.config"
-local core = require "fn.core"
 local errors = require "fn.errors"
 local fixtures = require "fn.testing.fixtures"
 local headers = require "fn.headers"
-local id = require "fn.id"
 local json = require "fn.json"
 local lifecycle = require "fn.driver.lifecycle"
 local script = require "fn.script"
@@ -82,30 +81,10 @@ local function new_call(scripts, options)
   local fn = fixtures.fn(options.fn, app)
   local trigger = options.trigger ~= false and fixtures.trigger(options.trigger or nil, fn) or nil
   local path = options.path or trigger and "/t/" .. app.name .. trigger.source or "/invoke/" .. fn.id
-  return {
-    id = id.new(),
-    app = app,
-    fn = fn,
-    trigger = trigger,
-    gateway = trigger ~= nil,
-    method = options.method or "POST",
-    url = "http://localhost:8080" .. path,
-    headers = arguments.headers(options.headers),
-    body = options.body or "",
-    client_ip = options.client_ip or "127.0.0.1",
-    detached = false,
-    placed = false,
-    cold = false,
-    queue_ms = 0,
-    pull_ms = 0,
-    start_ms = 0,
-    thaw_ms = 0,
-    run_ms = 0,
-    responder = {},
-    scripts = scripts,
-    created_at = core.clock.unix_ms(),
-    began = task.now(),
-  }
+  local url, block = "http://localhost:8080" .. path, arguments.headers(options.headers)
+  local call = calls.describe(scripts, app, fn, {}, options.method or "POST", url, block, options.body or "")
+  call.trigger, call.gateway, call.client_ip = trigger, trigger ~= nil, options.client_ip or "127.0.0.1"
+  return call
 end
 
 ---Stands in for a container that starts for this call and goes after it.
