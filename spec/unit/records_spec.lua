@@ -97,7 +97,7 @@ describe("call records", function()
       call.runner, call.error = i % 3 > 0 and "runner-" .. i or nil, i % 2 == 0 and errors.timeout or nil
       recorder:began(call)
       assert.equal(call.runner, recorder:find(call.id).runner)
-      recorder:ended_elsewhere(call)
+      recorder:ended(call)
       assert.equal(call.runner or false, recorder:find(call.id).runner)
     end
   end)

@@ -11,6 +11,8 @@ local M = {}
 
 ---The engine delivers output after the function's reply, so a call keeps what comes this soon after its end.
 local GRACE_MS = 100
+---Frame lines tell whose a line is, so it may come much later.
+local FRAMED_GRACE_MS = 5000
 local TAIL_BYTES = 2048
 local ID_BYTES = 26
 local TRUNCATED = "-----max log size %d bytes exceeded, truncating log-----"
@@ -79,7 +81,8 @@ end
 local function emit(stream, channel, line)
   if line == "" then return end
   local frame = read_frame(stream, line)
-  if frame and (stream.framed[channel] or frame == stream.call_id) then stream.framed[channel] = frame end
+  local trusted = stream.framed[channel] or not stream.gateway or frame == stream.call_id
+  if frame and trusted then stream.framed[channel] = frame end
   local options, source = stream.options, stream.source
   local call_id = stream.call_id and (stream.framed[channel] or stream.call_id) or nil
   if is_logged(options.settings()) then
@@ -221,7 +224,7 @@ end
 ---@param time? number now, if the caller knows it
 function Stream:end_call(failed, time)
   time = time or now()
-  self.grace_ends = time + GRACE_MS
+  self.grace_ends = time + (self.frame_prefix and FRAMED_GRACE_MS or GRACE_MS)
   if self.pacer.resting and not failed then return end
   self.pacer:on_call_end(time, failed)
   flush_after_grace(self)
