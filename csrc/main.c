@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <uv.h>
@@ -10,12 +11,17 @@
 int _gnutls_global_init_skip(void);              /* NOLINT: its name is given */
 int _gnutls_global_init_skip(void) { return 1; } /* NOLINT */
 
+enum { LARGE_BLOCK = 1280 * 1024 }; /* just above a body's buffers, which are used again and again */
+
 int main(int argc, char **argv) {
   int status = fn_init_supervise();
   if (status < 0) {
     (void)fprintf(stderr, "fnserver: cannot fork: %s\n", uv_strerror(status));
     return 1;
   }
+  /* Left to itself, glibc raises these after one large block, and from then on keeps such blocks for good. */
+  mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
+  mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK);
   (void)signal(SIGPIPE, SIG_IGN); /* a peer that has left is an error of the write */
   return fn_state_run(argc, uv_setup_args(argc, argv));
 }

@@ -96,7 +96,7 @@ describe("call records", function()
       local call = new_call "f"
       call.runner, call.error = i % 3 > 0 and "runner-" .. i or nil, i % 2 == 0 and errors.timeout or nil
       recorder:began(call)
-      assert.equal(call.runner, recorder:find(call.id).runner)
+      assert.equal(call.runner or false, recorder:find(call.id).runner)
       recorder:ended(call)
       assert.equal(call.runner or false, recorder:find(call.id).runner)
     end
