@@ -146,11 +146,11 @@ describe("hooks on a real server", function()
   end)
 
   it("a script's mistake costs one call, and the log says where", function()
-    server:configure [[return { scripts = { cpu_time = "300ms", memory = "4MiB" }, hooks = {
+    server:configure [[return { scripts = { cpu_time = "1500ms", memory = "4MiB" }, hooks = {
       before_call = function(call)
         local mistake = call:header "X-Mistake"
         while mistake == "loop" do pcall(function() while true do end end) end
-        local t = {} while mistake == "memory" do t[#t + 1] = ("x"):rep(1000) end
+        local t = {} while mistake == "memory" do t[#t + 1] = ("x"):rep(100000) end
         if mistake == "header" then call:set_header("A", "1\r\nB: 2") end
         if mistake == "stale" then return EARLIER.id end
         EARLIER = call
