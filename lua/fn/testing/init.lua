@@ -82,7 +82,9 @@ local function new_call(scripts, options)
   local trigger = options.trigger ~= false and fixtures.trigger(options.trigger or nil, fn) or nil
   local path = options.path or trigger and "/t/" .. app.name .. trigger.source or "/invoke/" .. fn.id
   local url, block = "http://localhost:8080" .. path, arguments.headers(options.headers)
-  local call = calls.describe(scripts, app, fn, {}, options.method or "POST", url, block, options.body or "")
+  local nobody = {} ---@type any
+  local call =
+    calls.describe(scripts, app, fn, nobody, options.method or "POST", url, block, options.body or "")
   call.trigger, call.gateway, call.client_ip = trigger, trigger ~= nil, options.client_ip or "127.0.0.1"
   return call
 end
