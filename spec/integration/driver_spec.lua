@@ -84,7 +84,9 @@ describe("the Docker driver", function()
   end)
 
   case("reports a container that ran out of memory", function()
-    local exit = exit_of { memory = 16 * MIB, command = { "/function", "allocate=64", "exit=0" } }
+    -- The engine watches for that only from a moment after the start, and gives no sign of when.
+    local exit =
+      exit_of { memory = 16 * MIB, command = { "/function", "sleep=1500", "allocate=64", "exit=0" } }
     assert.same({ status = "killed", exit_code = 137, out_of_memory = true }, exit)
   end)
 
