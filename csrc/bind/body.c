@@ -19,16 +19,26 @@ uint64_t fn_check_limit(lua_State *L, int index) {
 
 fn_body **fn_new_body(lua_State *L) { return (fn_body **)fn_new_box(L, TYPE); }
 
-fn_body *fn_check_body(lua_State *L, int index) {
-  if (lua_isnoneornil(L, index)) return NULL;
-  if (lua_type(L, index) != LUA_TSTRING) return fn_check_box(L, index, TYPE);
+void fn_push_message_body(lua_State *L, fn_message *message) {
+  fn_span opening = fn_body_opening(message->body);
+  if (opening.size == fn_body_size(message->body)) {
+    fn_push_span(L, opening);
+    fn_body_release(fn_message_take_body(message));
+  } else {
+    fn_body **box = fn_new_body(L);
+    *box = fn_message_take_body(message);
+  }
+}
+
+fn_body *fn_retain_body(lua_State *L, int index) {
+  int type = lua_type(L, index);
+  if (type == LUA_TNONE || type == LUA_TNIL) return NULL;
+  if (type != LUA_TSTRING) return fn_body_retain(fn_check_box(L, index, TYPE));
   fn_span text = fn_check_span(L, index);
   if (text.size == 0) return NULL;
-  fn_body **box = fn_new_body(L);
-  *box = fn_body_copy(fn_bodies(), text);
-  if (!*box) luaL_error(L, "out of memory");
-  lua_toclose(L, -1); /* left to the collector, it would count against the budget for long */
-  return *box;
+  fn_body *copy = fn_body_copy(fn_bodies(), text);
+  if (!copy) luaL_error(L, "out of memory");
+  return copy;
 }
 
 static int l_close(lua_State *L) {

@@ -1,7 +1,7 @@
 /* Runs an operator's function under limits of CPU time, wall time and memory.
  *
- * A debug hook and a counting allocator are in place only while such a function runs: the hook sees the
- * call of coroutine.yield that begins a wait, and its next event in that thread ends the pause. The verdict
+ * A debug hook and a counting allocator are in place only while such a function runs: the scheduler pauses
+ * the meter when a wait begins, and the hook's next event in that thread ends the pause. The verdict
  * is kept here, where pcall cannot undo it, and is raised only in the operator's own code, so that the
  * server's modules always finish what they began. */
 #include <stdbool.h>
@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "bind/runtime/bind.h"
+#include "bind/runtime/scheduler.h"
 
 #define OUR_CHUNKS "@fnserver:"
 
@@ -149,19 +149,16 @@ static bool end_pause(lua_State *L) {
   return true;
 }
 
-static bool begins_wait(lua_State *L, lua_Debug *event) {
+void fn_budget_pause(lua_State *thread) {
+  if (active && active->thread == thread) deactivate(thread);
+}
+
+/* Nothing would ever resume a script that yielded by itself. */
+static void refuse_yield(lua_State *L, lua_Debug *event) {
   lua_getinfo(L, "f", event);
   bool yields = lua_tocfunction(L, -1) == yield_function;
   lua_pop(L, 1);
-  return yields && L == active->thread && lua_isyieldable(L);
-}
-
-static void begin_pause(lua_State *L) {
-  lua_Debug caller;
-  /* Nothing would ever resume a script that yielded by itself. */
-  if (!lua_getstack(L, 1, &caller) || !lua_getinfo(L, "S", &caller) || !is_ours(&caller))
-    luaL_error(L, "attempt to yield from outside a coroutine");
-  deactivate(L);
+  if (yields && L == active->thread) luaL_error(L, "attempt to yield from outside a coroutine");
 }
 
 static void on_event(lua_State *L, lua_Debug *event) {
@@ -173,7 +170,7 @@ static void on_event(lua_State *L, lua_Debug *event) {
   charge_time(m);
   if (event->event != LUA_HOOKCOUNT) {
     if (m->verdict[0]) check_every(L, 1);
-    if (begins_wait(L, event)) begin_pause(L);
+    refuse_yield(L, event);
     return;
   }
   charge_memory(L, m);

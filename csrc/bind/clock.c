@@ -2,11 +2,12 @@
 #include <time.h>
 
 #include "bind/runtime/bind.h"
+#include "task/alarms.h"
 
 enum { ID_DIGITS = 26 };
 
 static int l_now(lua_State *L) {
-  lua_pushnumber(L, (lua_Number)uv_hrtime() / 1e6);
+  lua_pushnumber(L, fn_now_ms());
   return 1;
 }
 
@@ -21,11 +22,17 @@ static int l_unix_ms(lua_State *L) {
   return 1;
 }
 
+static uint64_t machine = 0x7f0000010000;
+
+static int l_set_machine(lua_State *L) {
+  machine = (uint64_t)luaL_checkinteger(L, 1) & 0xffffffffffffU;
+  return 0;
+}
+
 /* 48 bits of time, 48 of the machine and 32 of a counter, in Crockford's base 32. */
-static int l_id(lua_State *L) {
-  uint64_t machine = (uint64_t)luaL_checkinteger(L, 1) & 0xffffffffffffU;
-  uint32_t counter = (uint32_t)luaL_checkinteger(L, 2);
-  uint64_t high = unix_ms() << 16 | machine >> 32, low = machine << 32 | counter;
+static void push_id(lua_State *L, uint64_t time) {
+  static uint32_t counter;
+  uint64_t high = time << 16 | machine >> 32, low = machine << 32 | ++counter;
   char text[ID_DIGITS];
   for (int i = ID_DIGITS - 1; i >= 0; i--) {
     text[i] = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"[low & 31];
@@ -33,11 +40,23 @@ static int l_id(lua_State *L) {
     high >>= 5;
   }
   lua_pushlstring(L, text, sizeof text);
+}
+
+static int l_id(lua_State *L) {
+  push_id(L, unix_ms());
   return 1;
 }
 
+static int l_stamp(lua_State *L) {
+  uint64_t time = unix_ms();
+  push_id(L, time);
+  lua_pushinteger(L, (lua_Integer)time);
+  return 2 + l_now(L);
+}
+
 int fn_open_clock(lua_State *L) {
-  static const luaL_Reg functions[] = {{"now", l_now}, {"unix_ms", l_unix_ms}, {"id", l_id}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"now", l_now},     {"unix_ms", l_unix_ms},         {"id", l_id},
+                                       {"stamp", l_stamp}, {"set_machine", l_set_machine}, {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

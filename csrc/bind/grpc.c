@@ -117,7 +117,9 @@ static int l_send(lua_State *L) {
 static int l_send_body(lua_State *L) {
   fn_rpc *rpc = check_rpc(L);
   luaL_argcheck(L, rpc->closed || !rpc->outbox.body, 1, "an earlier body is still being sent");
-  fn_rpc_send_body(rpc, fn_check_body(L, 2), lua_toboolean(L, 3));
+  fn_body *body = fn_retain_body(L, 2);
+  fn_rpc_send_body(rpc, body, lua_toboolean(L, 3));
+  fn_body_release(body);
   return 0;
 }
 

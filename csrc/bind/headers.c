@@ -16,12 +16,13 @@ static int push_scratch(lua_State *L) {
 
 static int l_get(lua_State *L) {
   fn_span rest = fn_check_span(L, 1), name = fn_check_span(L, 2);
-  lua_pushnil(L);
+  fn_span other = lua_isnone(L, 3) ? name : fn_check_span(L, 3);
   for (fn_field field; fn_headers_next(&rest, &field);) {
-    if (!fn_name_is(field.name, name)) continue;
+    if (!fn_name_is(field.name, name) && !fn_name_is(field.name, other)) continue;
     fn_push_span(L, field.value);
-    break;
+    return 1;
   }
+  lua_pushnil(L);
   return 1;
 }
 
@@ -51,15 +52,18 @@ static int l_for_function(lua_State *L) {
   return push_scratch(L);
 }
 
-static int l_for_client(lua_State *L) {
-  fn_span block = fn_check_span(L, 1);
+int fn_push_client_headers(lua_State *L, fn_span block, bool gateway) {
   fn_buffer_reset(&scratch);
-  fn_reply_traits traits = fn_headers_for_client(&scratch, block, lua_toboolean(L, 2));
+  fn_reply_traits traits = fn_headers_for_client(&scratch, block, gateway);
   push_scratch(L);
   lua_pushboolean(L, traits.event_stream);
   if (!traits.status.data) return 2;
   fn_push_span(L, traits.status);
   return 3;
+}
+
+static int l_for_client(lua_State *L) {
+  return fn_push_client_headers(L, fn_check_span(L, 1), lua_toboolean(L, 2));
 }
 
 int fn_open_headers(lua_State *L) {

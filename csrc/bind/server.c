@@ -1,3 +1,4 @@
+#include "bind/runtime/scheduler.h"
 #include "bind/runtime/values.h"
 #include "http/connection.h"
 
@@ -11,6 +12,7 @@ typedef struct {
 /* Made for a connection's first request, and pinned until the connection closes. Its user value is the
  * peer's address. */
 typedef struct {
+  const char *tag;
   fn_connection *connection; /* NULL once closed */
   int self, on_ready;
 } lua_connection;
@@ -25,7 +27,7 @@ static int push_connection(lua_State *L, void *data) {
     return 1;
   }
   handle = lua_newuserdatauv(L, sizeof *handle, 1);
-  *handle = (lua_connection){.self = LUA_NOREF, .on_ready = LUA_NOREF};
+  *handle = (lua_connection){.tag = CONNECTION, .self = LUA_NOREF, .on_ready = LUA_NOREF};
   luaL_setmetatable(L, CONNECTION);
   char peer[INET6_ADDRSTRLEN];
   if (connection->stream && fn_stream_peer(connection->stream, peer, sizeof peer) == 0) {
@@ -39,9 +41,10 @@ static int push_connection(lua_State *L, void *data) {
   return 1;
 }
 
-static int push_request(lua_State *L, void *data) {
-  fn_connection *connection = data;
+static int spawn_request(lua_State *L) {
+  fn_connection *connection = lua_touserdata(L, 1);
   const fn_message *request = &connection->request;
+  lua_rawgeti(L, LUA_REGISTRYINDEX, ((const lua_server *)connection->server->owner)->on_request);
   push_connection(L, connection);
   lua_getiuservalue(L, -1, 1);
   fn_push_span(L, connection->host);
@@ -49,12 +52,15 @@ static int push_request(lua_State *L, void *data) {
   fn_push_span(L, fn_buffer_span(&request->target));
   fn_push_span(L, fn_buffer_span(&request->headers));
   lua_pushinteger(L, request->declared_size);
-  return 7;
+  fn_task_spawn(L, 7);
+  return 0;
 }
 
 static void on_request(fn_connection *connection) {
-  const lua_server *server = connection->server->owner;
-  fn_callback_call(loop_of(connection), server->on_request, push_request, connection);
+  lua_State *L = loop_of(connection)->data;
+  lua_pushcfunction(L, spawn_request);
+  lua_pushlightuserdata(L, connection);
+  fn_protected_call(L, 1, 0);
 }
 
 static int push_status(lua_State *L, void *status) { return fn_push_result(L, *(int *)status); }
@@ -85,7 +91,7 @@ static void on_empty(void *owner) {
 
 /* Connections */
 
-static lua_connection *check_connection(lua_State *L) { return luaL_checkudata(L, 1, CONNECTION); }
+static lua_connection *check_connection(lua_State *L) { return fn_check_tagged(L, 1, CONNECTION); }
 
 /* Pushes true; false if it is pending; or nil, message, code. */
 static int push_progress(lua_State *L, int status) {
@@ -107,41 +113,39 @@ static int l_read_body(lua_State *L) {
   uint64_t limit = fn_check_limit(L, 2);
   int status = connection ? fn_connection_read_body(connection, limit) : UV_ENOTCONN;
   if (status != 0) return push_progress(L, status);
-  if (!connection->request.body) {
-    lua_pushliteral(L, "");
-    return 1;
-  }
-  fn_body **box = fn_new_body(L);
-  *box = fn_message_take_body(&connection->request);
+  fn_push_message_body(L, &connection->request);
   return 1;
 }
 
-static int check_status(lua_State *L) {
+static fn_reply_head check_head(lua_State *L) {
   lua_Integer status = luaL_checkinteger(L, 2);
   luaL_argcheck(L, status >= 200 && status <= 599, 2, "status out of range");
-  return (int)status;
+  return (fn_reply_head){.status = (int)status,
+                         .headers = fn_check_span(L, 3),
+                         .call_id = lua_toboolean(L, 4) ? fn_check_span(L, 4) : FN_SPAN("")};
 }
 
 static int l_respond(lua_State *L) {
   fn_connection *connection = check_connection(L)->connection;
-  int status = check_status(L);
-  fn_span headers = fn_check_span(L, 3);
-  fn_body *body = fn_check_body(L, 4);
-  return fn_push_result(L,
-                        connection ? fn_connection_respond(connection, status, headers, body) : UV_ENOTCONN);
+  fn_reply_head head = check_head(L);
+  fn_body *body = fn_retain_body(L, 5);
+  int status = connection ? fn_connection_respond(connection, head, body) : UV_ENOTCONN;
+  fn_body_release(body);
+  return fn_push_result(L, status);
 }
 
 static int l_open_stream(lua_State *L) {
   fn_connection *connection = check_connection(L)->connection;
-  int status = check_status(L);
-  fn_span headers = fn_check_span(L, 3);
-  return push_progress(L, connection ? fn_connection_open_stream(connection, status, headers) : UV_ENOTCONN);
+  fn_reply_head head = check_head(L);
+  return push_progress(L, connection ? fn_connection_open_stream(connection, head) : UV_ENOTCONN);
 }
 
 static int l_write(lua_State *L) {
   fn_connection *connection = check_connection(L)->connection;
-  fn_body *piece = fn_check_body(L, 2);
-  return push_progress(L, connection ? fn_connection_write(connection, piece) : UV_ENOTCONN);
+  fn_body *piece = fn_retain_body(L, 2);
+  int status = connection ? fn_connection_write(connection, piece) : UV_ENOTCONN;
+  fn_body_release(piece);
+  return push_progress(L, status);
 }
 
 static int l_end_stream(lua_State *L) {

@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "http/headers.h"
-#include "http/reply_head.h"
 
 #define NEVER UINT64_MAX
 
@@ -144,19 +143,17 @@ static int send_head(fn_connection *c, fn_reply_head head, fn_body *body) {
   return note_send(c, fn_sender_start(&c->sender, c->stream, c->bodiless ? NULL : body, FN_SPAN("")));
 }
 
-int fn_connection_respond(fn_connection *c, int status, fn_span headers, fn_body *body) {
+int fn_connection_respond(fn_connection *c, fn_reply_head head, fn_body *body) {
   if (c->phase != FN_PHASE_HANDLING && c->phase != FN_PHASE_BODY) return UV_ENOTCONN;
-  return send_head(c,
-                   (fn_reply_head){.status = status,
-                                   .headers = headers,
-                                   .body_size = fn_body_size(body),
-                                   .opening = fn_body_opening(body)},
-                   body);
+  head.body_size = fn_body_size(body);
+  head.opening = fn_body_opening(body);
+  return send_head(c, head, body);
 }
 
-int fn_connection_open_stream(fn_connection *c, int status, fn_span headers) {
+int fn_connection_open_stream(fn_connection *c, fn_reply_head head) {
   if (c->phase != FN_PHASE_HANDLING) return UV_ENOTCONN;
-  return send_head(c, (fn_reply_head){.status = status, .headers = headers, .streamed = true}, NULL);
+  head.streamed = true;
+  return send_head(c, head, NULL);
 }
 
 int fn_connection_write(fn_connection *c, fn_body *piece) {
@@ -184,7 +181,7 @@ static void refuse(fn_connection *c, int status, fn_span text) {
   c->phase = FN_PHASE_HANDLING;
   c->head_ended = now(c);
   c->keep_alive = false;
-  fn_connection_respond(c, status, headers, body);
+  fn_connection_respond(c, (fn_reply_head){.status = status, .headers = headers}, body);
   fn_body_release(body);
 }
 

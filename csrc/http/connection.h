@@ -2,6 +2,7 @@
 #pragma once
 
 #include "http/message.h"
+#include "http/reply_head.h"
 #include "http/sender.h"
 #include "http/server.h"
 
@@ -43,10 +44,10 @@ void fn_connection_review(fn_connection *connection);
 int fn_connection_read_body(fn_connection *connection, uint64_t limit);
 
 /* Sends a whole reply, and goes on to the next request by itself. `body` may be NULL. */
-int fn_connection_respond(fn_connection *connection, int status, fn_span headers, fn_body *body);
+int fn_connection_respond(fn_connection *connection, fn_reply_head head, fn_body *body);
 
 /* A streamed reply. The first two may return FN_SENDER_PENDING; write no more until on_ready. */
-int fn_connection_open_stream(fn_connection *connection, int status, fn_span headers);
+int fn_connection_open_stream(fn_connection *connection, fn_reply_head head);
 int fn_connection_write(fn_connection *connection, fn_body *piece);
 int fn_connection_end_stream(fn_connection *connection);
 

@@ -32,6 +32,12 @@ size_t fn_headers_find(fn_span block, fn_span name, fn_span *value) {
   return count;
 }
 
+void fn_headers_add(fn_buffer *out, fn_span label, fn_span value) {
+  fn_buffer_append(out, label);
+  fn_buffer_append(out, value);
+  fn_buffer_append(out, FN_SPAN("\r\n"));
+}
+
 bool fn_name_canonicalize(char *name, size_t size) {
   bool word_start = true;
   for (size_t i = 0; i < size; i++) {

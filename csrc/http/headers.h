@@ -16,6 +16,9 @@ bool fn_name_is(fn_span name, fn_span other);
 /* Counts the fields of that name, and gives the first one's value. */
 size_t fn_headers_find(fn_span block, fn_span name, fn_span *value);
 
+/* Appends a line. `label` is the name with its colon and space. */
+void fn_headers_add(fn_buffer *out, fn_span label, fn_span value);
+
 /* Puts a name in canonical case. Returns false if it is no token. */
 bool fn_name_canonicalize(char *name, size_t size);
 

@@ -114,9 +114,7 @@ static void take_host_from_target(fn_message *message) {
     headers->size -= line_size;
     memmove(headers->data + start, headers->data + start + line_size, headers->size - start);
   }
-  fn_buffer_append(headers, FN_SPAN("Host: "));
-  fn_buffer_append(headers, host);
-  fn_buffer_append(headers, FN_SPAN("\r\n"));
+  fn_headers_add(headers, FN_SPAN("Host: "), host);
 }
 
 static int expect_chunk(llhttp_t *parser) {

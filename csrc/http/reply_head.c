@@ -85,9 +85,7 @@ static void write_framing(fn_buffer *out, const fn_reply_head *head, fn_span sta
 
 static void write_guessed_type(fn_buffer *out, fn_span opening) {
   const char *type = fn_sniff(opening);
-  fn_buffer_append(out, FN_SPAN("Content-Type: "));
-  fn_buffer_append(out, (fn_span){type, strlen(type)});
-  fn_buffer_append(out, FN_SPAN("\r\n"));
+  fn_headers_add(out, FN_SPAN("Content-Type: "), (fn_span){type, strlen(type)});
 }
 
 void fn_reply_head_write(fn_buffer *out, const fn_reply_head *head) {
@@ -108,6 +106,7 @@ void fn_reply_head_write(fn_buffer *out, const fn_reply_head *head) {
     else if (!fn_field_is_hop(&field))
       fn_buffer_append(out, field.line);
   }
+  if (head->call_id.size > 0) fn_headers_add(out, FN_SPAN("Fn-Call-Id: "), head->call_id);
   if (!typed && head->opening.size > 0) write_guessed_type(out, head->opening);
   if (!dated) fn_buffer_append(out, date_line());
   write_framing(out, head, stated_length);

@@ -6,6 +6,7 @@
 typedef struct {
   int status;
   fn_span headers;    /* framing and hop headers among them are dropped */
+  fn_span call_id;    /* for Fn-Call-Id, unless it is empty */
   uint64_t body_size; /* unless streamed */
   fn_span opening;    /* of the body, for guessing a type that the headers do not give */
   bool streamed, to_head_request, to_http_1_0, keep_alive;

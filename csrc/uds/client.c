@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "http/headers.h"
 #include "uds/socket.h"
@@ -112,13 +113,37 @@ static int dial(fn_uds_client *client) {
   return status;
 }
 
+static fn_span deadline_line(time_t timeout) {
+  static char line[64];
+  static size_t size;
+  static time_t formatted;
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now); /* time() lags by a tick, which would take a second off */
+  time_t deadline = now.tv_sec + timeout;
+  struct tm utc;
+  if (deadline != formatted && gmtime_r(&deadline, &utc)) {
+    size = strftime(line, sizeof line, "Fn-Deadline: %Y-%m-%dT%H:%M:%SZ\r\n", &utc);
+    formatted = deadline;
+  }
+  return (fn_span){line, size};
+}
+
+static void write_call_headers(fn_buffer *head, const fn_uds_request *request) {
+  if (request->gateway) {
+    fn_headers_add(head, FN_SPAN("Fn-Intent: httprequest\r\nFn-Http-Method: "), request->method);
+    fn_headers_add(head, FN_SPAN("Fn-Http-Request-Url: "), request->url);
+  }
+  fn_headers_add(head, FN_SPAN("Fn-Call-Id: "), request->call_id);
+  fn_buffer_append(head, deadline_line(request->timeout));
+}
+
 static int write_request(fn_uds_client *client, const fn_uds_request *request) {
   fn_buffer *head = &client->sender.head;
   fn_buffer_append(head, FN_SPAN("POST /call HTTP/1.1\r\nHost: localhost\r\nContent-Length: "));
   fn_buffer_append_decimal(head, fn_body_size(request->body));
   fn_buffer_append(head, FN_SPAN("\r\n"));
   fn_headers_for_function(head, request->headers, request->gateway);
-  fn_buffer_append(head, request->ours);
+  write_call_headers(head, request);
   fn_buffer_append(head, FN_SPAN("\r\n"));
   int status = fn_sender_start(&client->sender, client->stream, request->body, FN_SPAN(""));
   client->send_failed = status < 0;

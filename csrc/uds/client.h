@@ -38,10 +38,13 @@ fn_uds_client *fn_uds_client_new(fn_body_budget *budget, const char *folder, con
                                  void *owner);
 void fn_uds_client_free(fn_uds_client *client);
 
-/* Sends `POST /call` and wants the reply's head. `headers` are the client's, and are mapped; `ours` follow as
- * they are. Dials if need be. A failure here means that not a byte reached the function. */
+/* Sends `POST /call` and wants the reply's head. Dials if need be. A failure here means that not a byte
+ * reached the function. */
 typedef struct {
-  fn_span headers, ours;
+  fn_span headers; /* the client's, which are mapped */
+  fn_span call_id;
+  fn_span method, url; /* told only to a gateway call */
+  time_t timeout;      /* seconds from now, for Fn-Deadline */
   bool gateway;
   fn_body *body;
   uint64_t head_limit;

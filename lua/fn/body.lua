@@ -1,4 +1,4 @@
--- Internal. Operations on a body, which is a string if Lua made it and an fn.Body if it came from a socket.
+-- Internal. Operations on a body, which is a string if it is small or Lua made it, and else an fn.Body.
 local errors = require "fn.errors"
 local task = require "fn.task"
 

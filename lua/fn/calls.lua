@@ -2,37 +2,27 @@
 local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
-local id = require "fn.id"
-local later = require "fn.task.later"
 local log = require "fn.log"
 local task = require "fn.task"
 
-local now, unix_ms, new_id, logged = task.now, core.clock.unix_ms, id.new, log.enabled
-local capture, call_later, close_body = errors.capture, later.call, body.close
+local now, stamp, logged = task.now, core.clock.stamp, log.enabled
+local xpcall, capture, close_body = xpcall, errors.capture, body.close
 
 ---Runs calls: the agent on this node, or the runners behind an lb.
 ---@class fn.Backend
 ---@field submit fun(self, call: fn.Call): fn.Reply?, fn.Error?
 
----Told of each call. Neither function may wait or raise.
----@class fn.CallObserver
----@field prompt? boolean it is told at once; the others are told through fn.task.later
----@field began? fun(call: fn.Call)
----@field ended fun(call: fn.Call)
-
 ---@class fn.Calls
 ---@field backend fn.Backend
 ---@field scripts {current: fn.Scripts}
----@field private began? fun(call: fn.Call) this and the next three tell the observers
----@field private ended? fun(call: fn.Call)
----@field private began_later? fun(call: fn.Call)
----@field private ended_later? fun(call: fn.Call)
+---@field submitted integer
+---@field on_begin fun(call: fn.Call)[] none of these, nor of the next, may wait or raise
+---@field on_end fun(call: fn.Call)[]
 local Calls = {}
 Calls.__index = Calls
 
 local M = {}
 
----@param scripts fn.Scripts
 ---@param app fn.App
 ---@param fn fn.Fn
 ---@param responder fn.Responder
@@ -41,9 +31,10 @@ local M = {}
 ---@param headers fn.Headers
 ---@param content string|fn.Body `run` closes it
 ---@return fn.Call
-function M.describe(scripts, app, fn, responder, method, url, headers, content)
+function Calls:new(app, fn, responder, method, url, headers, content)
+  local id, created_at, began = stamp()
   return {
-    id = new_id(),
+    id = id,
     app = app,
     fn = fn,
     responder = responder,
@@ -51,9 +42,9 @@ function M.describe(scripts, app, fn, responder, method, url, headers, content)
     url = url,
     headers = headers,
     body = content,
-    scripts = scripts,
-    created_at = unix_ms(),
-    began = now(),
+    scripts = self.scripts.current,
+    created_at = created_at,
+    began = began,
     gateway = false,
     detached = false,
     placed = false,
@@ -67,40 +58,13 @@ function M.describe(scripts, app, fn, responder, method, url, headers, content)
   }
 end
 
----Takes the arguments of `describe` that follow the scripts.
----@return fn.Call
-function Calls:new(...) return M.describe(self.scripts.current, ...) end
-
----@param first fun(call: fn.Call)?
----@param second fun(call: fn.Call)?
----@return fun(call: fn.Call)?
-local function both(first, second)
-  if not (first and second) then return first or second end
-  return function(call)
-    first(call)
-    return second(call)
-  end
-end
-
----@param observer fn.CallObserver
-function Calls:observe(observer)
-  if observer.prompt then
-    self.began, self.ended = both(self.began, observer.began), both(self.ended, observer.ended)
-  else
-    self.began_later = both(self.began_later, observer.began)
-    self.ended_later = both(self.ended_later, observer.ended)
-  end
-end
-
----@param self fn.Calls
+---@param backend fn.Backend
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
-local function process(self, call)
-  if call.scripts.has.request then
-    local reply, err = call.scripts:request(call)
-    if reply or err then return reply, err end
-  end
-  return self.backend:submit(call)
+local function ask_hooks_and_submit(backend, call)
+  local reply, err = call.scripts:request(call)
+  if reply or err then return reply, err end
+  return backend:submit(call)
 end
 
 ---@param call fn.Call
@@ -126,9 +90,11 @@ end
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
 function Calls:run(call)
-  local scripts = call.scripts
-  if self.began then self.began(call) end
-  if self.began_later then call_later(self.began_later, call) end
+  local scripts, backend, on_begin, on_end = call.scripts, self.backend, self.on_begin, self.on_end
+  self.submitted = self.submitted + 1
+  for i = 1, #on_begin do
+    on_begin[i](call)
+  end
   if logged.debug then
     log.debug(
       "starting call",
@@ -136,17 +102,19 @@ function Calls:run(call)
     )
   end
 
-  local ok, reply, err = xpcall(process, capture, self, call)
+  local ok, reply, err =
+    xpcall(scripts.has.request and ask_hooks_and_submit or backend.submit, capture, backend, call)
   if not ok then
     reply, err = nil, reply --[[@as fn.Error]]
   end
-  call.reply, call.error, call.status = reply, err, (reply or err).status
+  call.error, call.status = err, (reply or err).status
   call.placed, call.duration_ms = true, now() - call.began
   if err then log_failure(call, err) end
 
   if scripts.has.call_end or call.script_view then task.shield(scripts.call_end, scripts, call) end
-  if self.ended then self.ended(call) end
-  if self.ended_later then call_later(self.ended_later, call) end
+  for i = 1, #on_end do
+    on_end[i](call)
+  end
   close_body(call.body)
   return reply, err
 end
@@ -154,6 +122,11 @@ end
 ---@param backend fn.Backend
 ---@param scripts {current: fn.Scripts}
 ---@return fn.Calls
-function M.new(backend, scripts) return setmetatable({ backend = backend, scripts = scripts }, Calls) end
+function M.new(backend, scripts)
+  return setmetatable(
+    { backend = backend, scripts = scripts, submitted = 0, on_begin = {}, on_end = {} },
+    Calls
+  )
+end
 
 return M

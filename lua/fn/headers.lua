@@ -3,7 +3,7 @@ local core = require "fn.core"
 
 local M = {}
 
----The first value of a header, by its name in any letter case.
+---The first value of a header, by its name in any letter case; or the first of either of two headers.
 M.get = core.headers.get
 
 ---@param block fn.Headers

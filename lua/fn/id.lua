@@ -4,9 +4,6 @@ local uv = require "luv"
 
 local M = {}
 
-local make_id = core.clock.id
-local machine, counter = 0x7f000001 << 16, 0
-
 ---@return string
 local function host_address()
   local found
@@ -26,13 +23,9 @@ function M.set_port(port)
   for byte in host_address():gmatch "%d+" do
     address = address << 8 | tonumber(byte)
   end
-  machine = address << 16 | port
+  core.clock.set_machine(address << 16 | port)
 end
 
----@return string id 26 digits and capitals
-function M.new()
-  counter = counter + 1
-  return make_id(machine, counter)
-end
+M.new = core.clock.id
 
 return M

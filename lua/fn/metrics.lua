@@ -1,7 +1,9 @@
 -- Prometheus metrics. Declaring a name again gives the same metric, so a reloaded script keeps its counts.
 local arguments = require "fn.script.arguments"
 local budget = require "fn.script.budget"
+local core = require "fn.core"
 local errors = require "fn.errors"
+local prometheus = require "fn.prometheus"
 local task = require "fn.task"
 
 local M = {}
@@ -10,7 +12,6 @@ local M = {}
 local MAX_SERIES = 1000
 local MANY_SERIES = 100
 local MAX_METRICS = 500
-local MAX_LABEL_BYTES = 255
 local DEFAULT_BUCKETS = { 1, 10, 50, 100, 250, 500, 1000, 10000, 60000, 120000 }
 
 ---@class fn.MetricOptions
@@ -22,10 +23,9 @@ local DEFAULT_BUCKETS = { 1, 10, 50, 100, 250, 500, 1000, 10000, 60000, 120000 }
 
 ---One combination of label values.
 ---@class fn.Series
----@field value number a histogram's sum
----@field package labels string
----@field package buckets number[]
----@field package counts integer[]
+---@field value number Internal, as are the next two.
+---@field labels string
+---@field histogram fn.core.Histogram only in a histogram's series
 local Series = {}
 Series.__index = Series
 
@@ -37,11 +37,8 @@ function Series:set(value) self.value = value + 0 end
 
 ---@param value number
 function Series:observe(value)
-  local buckets, counts, slot = self.buckets, self.counts, 1
-  while buckets[slot] and value > buckets[slot] do
-    slot = slot + 1
-  end
-  self.value, counts[slot] = self.value + value, (counts[slot] or 0) + 1
+  if not self.histogram then return self:add(value) end
+  core.histogram.observe(self.histogram, value)
 end
 
 ---@class fn.Metric
@@ -53,25 +50,10 @@ end
 local Metric = {}
 Metric.__index = Metric
 
-local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
-
----@param value any
----@return string
-local function label_text(value)
-  local text = tostring(value):sub(1, MAX_LABEL_BYTES)
-  if not utf8.len(text) then text = text:gsub("[\128-\255]", "?") end
-  return (text:gsub('[%c\\"]', function(byte) return ESCAPES[byte] or "?" end))
-end
-
----@param names string[]
----@param values any[]
----@return string
-local function format_labels(names, values)
-  local parts = {}
-  for i, name in ipairs(names) do
-    parts[i] = ('%s="%s"'):format(name, label_text(values[i] == nil and "other" or values[i]))
-  end
-  return table.concat(parts, ",")
+---@param metric fn.Metric
+---@return number[]? buckets nil unless it is a histogram
+local function buckets_of(metric)
+  return metric.kind == "histogram" and (metric.options.buckets or DEFAULT_BUCKETS) or nil
 end
 
 ---The series with these label values, in the order declared. Keep it if you use it often.
@@ -82,11 +64,11 @@ function Metric:with(...)
   if select("#", ...) ~= #names then
     error(("%s takes %d label values"):format(self.options.name, #names), 2)
   end
-  local labels = format_labels(names, { ... })
-  if not self.series[labels] and self.count >= MAX_SERIES then labels = format_labels(names, {}) end
+  local labels = prometheus.labels(names, { ... })
+  if not self.series[labels] and self.count >= MAX_SERIES then labels = prometheus.labels(names, {}) end
   if not self.series[labels] then
-    local series =
-      { value = 0, labels = labels, counts = {}, buckets = self.options.buckets or DEFAULT_BUCKETS }
+    local buckets = buckets_of(self)
+    local series = { value = 0, labels = labels, histogram = buckets and core.histogram.new(buckets) }
     self.series[labels], self.count = setmetatable(series, Series), self.count + 1
   end
   return self.series[labels]
@@ -105,7 +87,7 @@ function Metric:observe(value) self:with():observe(value) end
 ---Forgets the series with these label values.
 ---@param ... string|number|boolean
 function Metric:remove(...)
-  local labels = format_labels(self.options.labels or {}, { ... })
+  local labels = prometheus.labels(self.options.labels or {}, { ... })
   if self.series[labels] then
     self.series[labels], self.count = nil, self.count - 1
   end
@@ -145,11 +127,10 @@ end
 local function declare(kind, options)
   check_options(options)
   local name = options.name
-  local known = metrics[name]
+  local known, caller = metrics[name], debug.getinfo(2, "S")
+  local scripted = not (caller and caller.source:find "^@fnserver:")
   if not known then
     if metric_count >= MAX_METRICS then error(("more than %d metrics"):format(MAX_METRICS), 2) end
-    local caller = debug.getinfo(2, "S")
-    local scripted = not (caller and caller.source:find "^@fnserver:")
     known =
       setmetatable({ kind = kind, options = options, series = {}, count = 0, scripted = scripted }, Metric)
     metrics[name], metric_count = known, metric_count + 1
@@ -163,6 +144,7 @@ local function declare(kind, options)
       2
     )
   end
+  if scripted and not known.scripted then return known end -- the server's own stays as it is
   if table.concat(known.options.buckets or {}, ",") ~= table.concat(options.buckets or {}, ",") then
     known.series, known.count = {}, 0 -- counts cannot be moved to other buckets
   end
@@ -217,60 +199,15 @@ local function sorted_keys(map)
   return keys
 end
 
----@param value number
----@return string|integer
-local function number_text(value)
-  return math.tointeger(value) or value ~= value and "NaN" or (tostring(value):gsub("inf", "Inf"))
-end
-
----@param labels string
----@return string text between a sample's name and its value
-local function braced(labels) return labels == "" and " " or "{" .. labels .. "} " end
-
----@param buckets number[]
----@return string[] texts for each bucket, its line's part from the last label to the value
-local function bound_texts(buckets)
-  local texts = {}
-  for slot = 1, #buckets + 1 do
-    texts[slot] = ('le="%s"} '):format(buckets[slot] or "+Inf")
-  end
-  return texts
-end
-
 ---@param name string
----@param series fn.Series
----@param bounds string[] from bound_texts
----@return string lines
-local function histogram_text(name, series, bounds)
-  local labels, counts = series.labels, series.counts
-  local head = name .. "_bucket{" .. (labels == "" and "" or labels .. ",")
-  local pieces, total, tail = {}, 0, "0\n"
-  for slot = 1, #bounds do
-    if counts[slot] then
-      total = total + counts[slot]
-      tail = total .. "\n"
-    end
-    pieces[slot] = head .. bounds[slot] .. tail
-  end
-  labels = braced(labels)
-  pieces[#bounds + 1] = name .. "_sum" .. labels .. number_text(series.value) .. "\n"
-  pieces[#bounds + 2] = name .. "_count" .. labels .. tail
-  return table.concat(pieces)
-end
-
----@param name string
----@param metric fn.Metric has a series
+---@param metric fn.Metric
 ---@return string lines
 local function metric_text(name, metric)
-  local help = (metric.options.help or name):gsub("[\\\n]", ESCAPES)
-  local pieces = { ("# HELP %s %s\n# TYPE %s %s\n"):format(name, help, name, metric.kind) }
-  local bounds = metric.kind == "histogram" and bound_texts(metric.options.buckets or DEFAULT_BUCKETS)
+  local series = {}
   for i, labels in ipairs(sorted_keys(metric.series)) do
-    local series = metric.series[labels]
-    pieces[i + 1] = bounds and histogram_text(name, series, bounds)
-      or name .. braced(labels) .. number_text(series.value) .. "\n"
+    series[i] = metric.series[labels]
   end
-  return table.concat(pieces)
+  return prometheus.metric(name, metric.kind, metric.options.help or name, buckets_of(metric), series)
 end
 
 local collecting = budget.new { cpu_ms = 250, wall_ms = 5000, memory = 64 << 20 }

@@ -2,15 +2,14 @@
 local core = require "fn.core"
 local errors = require "fn.errors"
 
-local for_client = core.headers.for_client
-
 local M = {}
 
----@param call fn.Call
----@param block fn.Headers the function's
+---Takes what `core.headers.for_client` returns.
+---@param mapped fn.Headers
+---@param event_stream boolean
+---@param stated string?
 ---@return fn.Reply?, fn.Error?
-function M.for_client(call, block)
-  local mapped, event_stream, stated = for_client(block, call.gateway)
+function M.from_head(mapped, event_stream, stated)
   local status = 200
   if stated and stated ~= "200" then
     local number = stated:find "^%+?%d+$" and tonumber(stated) or 0
@@ -21,6 +20,11 @@ function M.for_client(call, block)
   end
   return { status = status, headers = mapped, event_stream = event_stream, body = nil }
 end
+
+---@param call fn.Call
+---@param block fn.Headers the function's
+---@return fn.Reply?, fn.Error?
+function M.for_client(call, block) return M.from_head(core.headers.for_client(block, call.gateway)) end
 
 ---@param call fn.Call
 ---@param reply fn.Reply

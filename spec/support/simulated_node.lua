@@ -123,10 +123,7 @@ end
 -- Returns the call once it has ended, with `answer`, the reply's text.
 function Node:run(call)
   local reply = self.calls:run(call)
-  if reply and reply.body and reply.body ~= "" then
-    call.answer = reply.body:slice(0, 100)
-    reply.body:close()
-  end
+  if reply and reply.body ~= "" then call.answer = reply.body end
   return call
 end
 

@@ -68,15 +68,16 @@ describe("fn.task", function()
 
   it_runs("rings alarms in order of time, whichever are cancelled", function()
     math.randomseed(7)
-    local timers = require "fn.task.timers"
-    local alarms, rung, kept = {}, {}, 0
+    local cancels, rung, kept = {}, {}, 0
     for i = 1, 300 do
-      alarms[i] = { ring = function(alarm) rung[#rung + 1] = alarm.due end }
-      timers.set(alarms[i], 5 + math.random() * 10)
+      local ms = 5 + math.random() * 10
+      local due = { earliest = task.now() + ms }
+      cancels[i] = task.after(ms, function() rung[#rung + 1] = due end)
+      due.latest = task.now() + ms
     end
-    for _, alarm in ipairs(alarms) do
+    for _, cancel in ipairs(cancels) do
       if math.random(2) == 1 then
-        timers.clear(alarm)
+        cancel()
       else
         kept = kept + 1
       end
@@ -84,7 +85,7 @@ describe("fn.task", function()
     task.sleep(16)
     assert.equal(kept, #rung)
     for i = 2, #rung do
-      assert.is_true(rung[i - 1] <= rung[i])
+      assert.is_true(rung[i - 1].earliest <= rung[i].latest)
     end
   end)
 

@@ -1,7 +1,8 @@
 /* What all bindings share. Each csrc/bind/NAME.c defines fn_open_NAME, which pushes the table fn.core.NAME.
  *
  * An operation that waits takes a Lua callback as its last argument, calls it once, from the loop and never
- * from inside a call made by Lua, and can be abandoned. fn.task turns that into straight-line code. */
+ * from inside a call made by Lua, and can be abandoned. fn.task turns that into straight-line code. The waits
+ * of every call skip the callback, and park the task themselves: see scheduler.h. */
 #pragma once
 
 #include <lauxlib.h>
@@ -26,6 +27,13 @@ void **fn_new_box(lua_State *L, const char *name);
 
 /* The pointer in such a userdata. Raises if the type is wrong or the pointer is NULL (it was closed). */
 void *fn_check_box(lua_State *L, int index, const char *name);
+
+/* The userdata at `index`, whose first member must be this very pointer. Quicker than luaL_checkudata. */
+static inline void *fn_check_tagged(lua_State *L, int index, const char *tag) {
+  const char **value = lua_touserdata(L, index);
+  if (!value || lua_rawlen(L, index) < sizeof tag || *value != tag) luaL_typeerror(L, index, tag);
+  return (void *)value;
+}
 
 /* Reads a non-negative number from the table at `index`; math.huge gives UINT64_MAX. Raises if absent. */
 uint64_t fn_check_field(lua_State *L, int index, const char *name);

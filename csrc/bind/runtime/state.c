@@ -32,9 +32,9 @@ static int call_for_luv(lua_State *L, int nargs, int nresults, int flags) {
 static int run_main(lua_State *L) {
   const arguments *args = lua_touserdata(L, 1);
   luaL_openlibs(L);
-  /* Short steps keep pauses out of the slowest calls. The generational mode cost as much, with longer ones.
+  /* Nearly all that a call allocates dies with it. Frequent minor collections are short, and find it cached.
    */
-  lua_gc(L, LUA_GCINC, 160, 100, 10);
+  lua_gc(L, LUA_GCGEN, 4, 60);
   /* luv must share our loop, and must not end the process when a callback fails. */
   luv_set_loop(L, fn_loop(L));
   luv_set_callback(L, call_for_luv);

@@ -4,7 +4,7 @@
 #include <openssl/ssl.h>
 
 #include "bind/runtime/bind.h"
-#include "http/body.h"
+#include "http/message.h"
 
 static inline fn_span fn_check_span(lua_State *L, int index) {
   fn_span span;
@@ -23,9 +23,15 @@ fn_body_budget *fn_bodies(void);
 /* Pushes a body userdata that is still empty, and returns where to put the reference that it will own. */
 fn_body **fn_new_body(lua_State *L);
 
-/* The body at `index`, borrowed; nil and "" give NULL. For a string it pushes a copy, which must stay on the
- * stack and is released when the caller returns. */
-fn_body *fn_check_body(lua_State *L, int index);
+/* Pushes all that a message has of its body, and takes that from it. A small one becomes a string. */
+void fn_push_message_body(lua_State *L, fn_message *message);
+
+/* A reference to the body at `index`, or to a copy of the string there; nil and "" give NULL. The caller
+ * releases it, and must not raise before. */
+fn_body *fn_retain_body(lua_State *L, int index);
+
+/* Pushes what fn.core.headers.for_client returns, and returns the count. */
+int fn_push_client_headers(lua_State *L, fn_span block, bool gateway);
 
 /* The TLS settings at `index`, borrowed; NULL for nil. */
 SSL_CTX *fn_check_tls(lua_State *L, int index);

@@ -1,9 +1,8 @@
--- Internal. A container's life: starting → idle ⇄ busy, idle → frozen → busy, and from any → removing → gone.
+-- Internal. A container's life: starting → idle ⇄ busy, idle → frozen → busy, and from any but busy → removing → gone.
 -- Its own task starts it, freezes it and removes it. A call that has it talks to its socket.
 local errors = require "fn.errors"
 local id = require "fn.id"
 local info = require "fn.agent.info"
-local later = require "fn.task.later"
 local log = require "fn.log"
 local start = require "fn.agent.start"
 local sync = require "fn.task.sync"
@@ -19,21 +18,17 @@ local FIRST_REMOVAL_RETRY_MS, LAST_REMOVAL_RETRY_MS = 250, 5000
 
 local NEXT_STATES = {
   starting = { idle = true, removing = true },
-  idle = { busy = true, frozen = true, removing = true },
-  frozen = { busy = true, removing = true },
-  busy = { idle = true },
+  idle = { frozen = true, removing = true },
+  frozen = { removing = true },
+  busy = {},
   removing = { gone = true },
 }
 
 local RETIRED = errors.new(503, "the container was retired")
 local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "engine_error")
 
----One call's stay in a container.
----@class fn.Use
----@field container fn.Container
----@field from string the state in which the call found it
----@field began number
----@field ended number
+---Told of a call's stay in a container, and of the state in which the call found it. Must not wait.
+---@alias fn.UseObserver fun(container: fn.Container, found: "idle"|"frozen", began: number, ended: number)
 
 ---@class fn.Container
 ---@field id string
@@ -48,12 +43,12 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---@field output fn.OutputStream
 ---@field client fn.core.Client
 ---@field watcher fn.Task waits for its exit
----@field wrappers? fn.Lifecycle its task's, if a hook has wrapped that
+---@field wrappers fn.Lifecycle|false|nil its task's, if a hook has wrapped that
 ---@field image_id? string
 ---@field announced? boolean container_create was run for it
 ---@field running? boolean the engine has started it
 ---@field exit? fn.Exit
----@field doomed? string why it must go once its call has ended
+---@field doomed string|false why it must go once its call has ended
 ---@field reason? string why it went
 ---@field paused? boolean a freeze has begun, and no thaw has ended since
 ---@field freezer fn.Semaphore
@@ -61,7 +56,8 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---@field dormant? boolean its task must be woken when it next becomes idle
 ---@field changed fn.Condition
 ---@field calls integer
----@field use fn.Use the latest
+---@field found "idle"|"frozen" its state when the latest call took it
+---@field taken_at number
 ---@field cpu_ms? number its total at the latest reading
 ---@field measured_at number when that was
 ---@field unmeasured integer calls since
@@ -85,36 +81,57 @@ end
 
 ---@param previous string?
 function Container:report(previous)
-  later.flush()
   for _, observe in ipairs(self.pool.agent.on_transition) do
     observe(self, previous)
   end
 end
 
----The one place where its state changes, and its pool's counts with it.
+---@param self fn.Container
+---@param idle fn.Container[] its pool's, in which it is nearly always the last
+local function leave_idle(self, idle)
+  local place, moved = #idle, nil
+  repeat
+    idle[place], moved, place = moved, idle[place], place - 1
+  until moved == self
+end
+
+---Every change of its state but those to and from busy, which `take` and `give_back` make.
 ---@param state string
 function Container:become(state)
   local pool, previous = self.pool, self.state
   if not NEXT_STATES[previous][state] then
     error(("a container cannot go from %s to %s"):format(previous, state))
   end
-  local count, idle = pool.count, pool.idle
-  self.state, count[previous], count[state] = state, count[previous] - 1, count[state] + 1
+  self.state = state
+  if previous == "starting" then pool.starting = pool.starting - 1 end
   if state == "idle" then
-    idle[#idle + 1], self.idle_since = self, now()
-  elseif state ~= "frozen" and (previous == "idle" or previous == "frozen") then
-    -- Nearly always it is the last.
-    local place, moved = #idle, nil
-    repeat
-      idle[place], moved, place = moved, idle[place], place - 1
-    until moved == self
+    pool.idle[#pool.idle + 1], self.idle_since = self, now()
+  elseif state == "removing" and previous ~= "starting" then
+    leave_idle(self, pool.idle)
   end
-  if state ~= "busy" and previous ~= "busy" then self:report(previous) end
+  self:report(previous)
 end
 
----It is idle, and no call waits for it.
-function Container:rest()
-  if self.dormant then self.changed:notify_all() end
+---Makes an idle or frozen container the call's alone.
+---@param call fn.Call
+function Container:take(call)
+  local pool, time = self.pool, now()
+  leave_idle(self, pool.idle)
+  self.found, self.taken_at, self.state =
+    self.state, --[[@as "idle"|"frozen"]]
+    time,
+    "busy"
+  pool.busy, pool.latest, pool.placed_at = pool.busy + 1, self, time
+  call.placed, call.container_id, call.cold = true, self.id, self.calls == 0
+end
+
+function Container:give_back()
+  local pool, time = self.pool, now()
+  local idle, observers = pool.idle, pool.agent.on_use
+  self.state, self.idle_since, idle[#idle + 1], pool.busy = "idle", time, self, pool.busy - 1
+  for i = 1, #observers do
+    observers[i](self, self.found, self.taken_at, time)
+  end
 end
 
 ---Has it removed: at once, or when its call has ended.
@@ -322,6 +339,10 @@ function M.launch(pool, token)
     freezer = sync.semaphore(1),
     changed = sync.condition(),
     calls = 0,
+    paused = false,
+    wrappers = false,
+    doomed = false,
+    dormant = false,
     measured_at = 0,
     unmeasured = 0,
     launched_at = now(),
@@ -330,7 +351,7 @@ function M.launch(pool, token)
     start_ms = 0,
   }, Container)
   self.info = info.container(self)
-  pool.containers[self], pool.count.starting, pool.waited_ms = true, pool.count.starting + 1, 0
+  pool.containers[self], pool.starting, pool.waited_ms = true, pool.starting + 1, 0
   agent.populated[pool] = true
   self:report(nil)
   self.task = agent.tasks:spawn(self.live, self)

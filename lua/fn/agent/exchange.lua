@@ -2,9 +2,10 @@
 local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
-local later = require "fn.task.later"
 local replies = require "fn.reply"
 local task = require "fn.task"
+
+local from_head, is_streamed = replies.from_head, replies.is_streamed
 
 ---How long the rest of an unwanted reply is read, to save the container.
 local DRAIN_MS = 1000
@@ -25,56 +26,18 @@ local M = {}
 ---The container was dead and got none of the request, so another may have it.
 M.UNDELIVERED = errors.with(errors.no_response, { detail = "no container accepted a connection" })
 
-local deadline_second, deadline_line
-
----@param call fn.Call
----@return fn.Headers
-local function our_headers(call)
-  local second = core.clock.unix_ms() // 1000 + call.fn.timeout
-  if second ~= deadline_second then
-    deadline_second, deadline_line = second, os.date("!\r\nFn-Deadline: %Y-%m-%dT%H:%M:%SZ\r\n", second)
-  end
-  if not call.gateway then return "Fn-Call-Id: " .. call.id .. deadline_line end
-  return "Fn-Intent: httprequest\r\nFn-Http-Method: "
-    .. call.method
-    .. "\r\nFn-Http-Request-Url: "
-    .. call.url
-    .. "\r\nFn-Call-Id: "
-    .. call.id
-    .. deadline_line
-end
-
----@param wake function
----@param client fn.core.Client
-local function on_ready(wake, client) client:on_ready(wake) end
-
----@param client fn.core.Client
----@param what "some"|"all"|"end"
----@param limit number?
----@return string|fn.Body|nil, boolean|string, string?
-local function receive(client, what, limit)
-  if not client:want(what, limit) then task.await(on_ready, client) end
-  return client:take()
-end
-
+---Decides what follows a failure to send.
 ---@param container fn.Container
----@param call fn.Call
----@return true?, fn.Error?
-local function send(container, call)
-  local client, limit = container.client, call.scripts.settings.limits.response_header_size
-  local ours, redials = our_headers(call), 0
-  while true do
-    local sent, why, code = client:send(call.headers, call.gateway, ours, call.body, limit)
-    if sent then return true end
-    if OUR_FAULT[code] then return nil, errors.internal("connecting to a function: " .. why) end
-    local young = container.calls == 0 and not container.doomed and redials < REDIALS
-    if code ~= "EAGAIN" and not (young and NOT_YET[code]) then
-      container:retire "unreachable"
-      return nil, M.UNDELIVERED
-    end
-    redials = redials + 1
-    task.sleep(REDIAL_MS)
-  end
+---@param why string
+---@param code string
+---@param redials integer so far
+---@return fn.Error? err nil once it is time to try again
+local function await_redial(container, why, code, redials)
+  if OUR_FAULT[code] then return errors.internal("connecting to a function: " .. why) end
+  local young = container.calls == 0 and not container.doomed and redials < REDIALS
+  if code == "EAGAIN" or young and NOT_YET[code] then return task.sleep(REDIAL_MS) end
+  container:retire "unreachable"
+  return M.UNDELIVERED
 end
 
 ---Says why a reply broke off. The usual reason, the container's exit, reaches us a little later.
@@ -99,7 +62,7 @@ local function broken(container, why, code)
 end
 
 ---@param client fn.core.Client
-local function drain(client) task.timeout(DRAIN_MS, LATE, receive, client, "end") end
+local function drain(client) task.timeout(DRAIN_MS, LATE, client.discard, client) end
 
 ---A 502 or a 504 is the function's own report, even if its body is broken.
 ---@param container fn.Container
@@ -107,7 +70,7 @@ local function drain(client) task.timeout(DRAIN_MS, LATE, receive, client, "end"
 ---@return nil, fn.Error
 local function reported(container, err)
   local client = container.client
-  local words, _, code = task.timeout(DRAIN_MS, LATE, receive, client, "all", ERROR_BODY_BYTES)
+  local words, _, code = task.timeout(DRAIN_MS, LATE, client.read_all, client, ERROR_BODY_BYTES)
   if code == "EMSGSIZE" then drain(client) end
   -- One FDK hangs up after the head. It is ready for the next call all the same.
   if CLOSED[code] then container.hung_up = true end
@@ -139,14 +102,12 @@ local function stream(container, call, head)
     return reply, err
   end
   repeat
-    local piece, ended, code = receive(client, "some", scripts.settings.limits.response_size)
+    local piece, ended, code = client:read_some(scripts.settings.limits.response_size)
     if not piece then
-      return failed_body(container, ended --[[@as string]], code --[[@as string]])
+      return failed_body(container, ended, code --[[@as string]])
     end
-    local _ <close> = piece ~= "" and piece or nil
-    if
-      piece ~= "" and not call.responder:write(piece --[[@as fn.Body]])
-    then
+    local _ <close> = type(piece) == "userdata" and piece or nil
+    if piece ~= "" and not call.responder:write(piece) then
       drain(client)
       return nil, errors.cancelled
     end
@@ -154,52 +115,60 @@ local function stream(container, call, head)
   return reply
 end
 
----Sends the call and reads its reply. The caller sets the deadline, and asks `is_reusable` afterwards.
+---@param container fn.Container
+---@param status integer any but 200
+---@return nil, fn.Error
+local function refused(container, status)
+  if REPORTED[status] then return reported(container, REPORTED[status]) end
+  container:retire "bad_response"
+  local detail = ("the function answered with status %d"):format(status)
+  return nil, errors.with(errors.invalid_response, { detail = detail })
+end
+
+---Sends the call and reads its reply. The caller sets the deadline.
 ---@param container fn.Container
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
 function M.run(container, call)
-  local client = container.client
+  local client, gateway, limits = container.client, call.gateway, call.scripts.settings.limits
   container.hung_up = false
-  local sent, err = send(container, call)
-  if not sent then return nil, err end
-  later.catch_up() -- while the function works
-  task.await(on_ready, client)
-
-  local status, block, code = client:head()
-  if not status then return broken(container, block, code) end
-  if REPORTED[status] then return reported(container, REPORTED[status]) end
-  if status ~= 200 then
-    container:retire "bad_response"
-    return nil,
-      errors.with(
-        errors.invalid_response,
-        { detail = ("the function answered with status %d"):format(status) }
-      )
+  local redials = 0
+  while true do
+    local sent, why, code = client:send(
+      call.headers,
+      call.body,
+      call.id,
+      call.fn.timeout,
+      limits.response_header_size,
+      gateway,
+      call.method,
+      call.url
+    )
+    if sent then break end
+    local err = await_redial(container, why --[[@as string]], code --[[@as string]], redials)
+    if err then return nil, err end
+    redials = redials + 1
   end
 
-  local reply
-  reply, err = replies.for_client(call, block)
+  local status, block, event_stream, stated = client:head(gateway)
+  if not status then return broken(container, block, event_stream) end -- which are a message and a code
+  if status ~= 200 then return refused(container, status) end
+  local reply, err = from_head(block, event_stream, stated)
   if not reply then
     drain(client)
     return nil, err
   end
-  if replies.is_streamed(call, reply, container.pool.shape.stream) then
-    return stream(container, call, reply)
-  end
-  local content, why
-  content, why, code =
-    receive(client, call.detached and "end" or "all", call.scripts.settings.limits.response_size)
+  if is_streamed(call, reply, container.pool.shape.stream) then return stream(container, call, reply) end
+
+  local content, why, code = (call.detached and client.discard or client.read_all)(
+    client,
+    limits.response_size
+  )
   if not content then
-    return failed_body(container, why --[[@as string]], code --[[@as string]])
+    return failed_body(container, why, code --[[@as string]])
   end
   reply.body = content
   return reply
 end
-
----No later call may read what is left of this one.
----@param container fn.Container
----@return boolean
-function M.is_reusable(container) return container.hung_up or container.client:in_step() end
 
 return M

@@ -9,7 +9,8 @@ local scheduler = require "fn.agent.scheduler"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 
-local now, attempt, UNDELIVERED = task.now, task.attempt, exchange.UNDELIVERED
+local now, attempt, run_exchange = task.now, task.attempt, exchange.run
+local TIMEOUT, UNDELIVERED = errors.timeout, exchange.UNDELIVERED
 
 local MEASURE_EVERY_MS = 10
 
@@ -22,7 +23,7 @@ local MEASURE_EVERY_MS = 10
 ---@field folders fn.Folders
 ---@field outputs fn.Outputs
 ---@field on_transition fun(container: fn.Container, previous: string?)[] must not wait
----@field on_use fun(use: fn.Use)[] instead, for the transitions to and from busy
+---@field on_use fn.UseObserver[] instead, for the transitions to and from busy
 
 ---@class fn.Agent: fn.AgentOptions, fn.Backend
 ---@field info fn.NodeInfo
@@ -92,12 +93,13 @@ local function run_function(container, call)
   call.admitted, call.queue_ms = true, call.queue_ms + output:begin_call(call.id, call.gateway)
 
   local began = now()
-  local reply, err = attempt(call.fn.timeout * 1000, errors.timeout, exchange.run, container, call)
+  local reply, err = attempt(call.fn.timeout * 1000, TIMEOUT, run_exchange, container, call)
   local ended = now()
   call.run_ms = ended - began
   output:end_call(not reply, ended)
-  if not exchange.is_reusable(container) then
-    container:retire(err == errors.timeout and "timeout" or "bad_response")
+  -- No later call may read what is left of this one.
+  if not (container.client:in_step() or container.hung_up) then
+    container:retire(err == TIMEOUT and "timeout" or "bad_response")
   end
   if err ~= UNDELIVERED then measure(container, call, ended, not reply or call.scripts.has.call_end) end
 
@@ -122,7 +124,7 @@ function Agent:submit(call)
 
   local scripts, reply = call.scripts, nil
   if container.paused or container.wrappers or call.detached or scripts.has.before_call then
-    reply, err = attempt(math.huge, errors.timeout, prepare, container, call)
+    reply, err = attempt(math.huge, TIMEOUT, prepare, container, call)
   end
   local runs = not reply and not err
   if runs then

@@ -3,7 +3,6 @@ local collectors = require "fn.agent.collectors"
 local log = require "fn.log"
 local pacing = require "fn.agent.pacing"
 local task = require "fn.task"
-local timers = require "fn.task.timers"
 
 local now = task.now
 
@@ -29,7 +28,7 @@ local TRUNCATED = "-----max log size %d bytes exceeded, truncating log-----"
 ---@field on_line? fun(line: string, call_id: string?, source: fn.OutputSource) must not wait
 
 ---One container's output. A stretch is a call with its grace, or the time between two calls; each has a cap.
----@class fn.OutputStream: fn.Alarm
+---@class fn.OutputStream
 ---@field stdout fun(bytes: string)
 ---@field stderr fun(bytes: string)
 ---@field package options fn.OutputOptions
@@ -42,6 +41,7 @@ local TRUNCATED = "-----max log size %d bytes exceeded, truncating log-----"
 ---@field package gateway boolean the latest call came through a trigger
 ---@field package call_id string|false
 ---@field package grace_ends number|false set from a call's end until the next stretch
+---@field package cancel_flush? function set while the unfinished lines wait for the grace to end
 ---@field package taken integer bytes of this stretch, the dropped ones included
 ---@field package unfinished table<fn.OutputChannel, string> lines that lack their end
 ---@field package older string with `newer`, the latest output
@@ -104,7 +104,8 @@ local function has_unfinished(stream) return stream.unfinished.stdout ~= "" or s
 
 ---@param stream fn.OutputStream
 local function flush(stream)
-  timers.clear(stream)
+  if stream.cancel_flush then stream.cancel_flush() end
+  stream.cancel_flush = nil
   for channel, line in pairs(stream.unfinished) do
     stream.unfinished[channel] = ""
     emit(stream, channel, line)
@@ -114,7 +115,7 @@ end
 ---@param stream fn.OutputStream
 ---@param call_id string|false
 local function begin_stretch(stream, call_id)
-  if stream.slot or has_unfinished(stream) then flush(stream) end
+  if stream.cancel_flush or has_unfinished(stream) then flush(stream) end
   stream.call_id, stream.grace_ends, stream.taken = call_id, false, 0
 end
 
@@ -124,7 +125,8 @@ local function end_grace(stream) begin_stretch(stream, false) end
 ---Without an unfinished line to flush, no alarm is needed: the next output notices that the grace is over.
 ---@param stream fn.OutputStream
 local function flush_after_grace(stream)
-  if not stream.slot and has_unfinished(stream) then timers.set(stream, stream.grace_ends - now()) end
+  if stream.cancel_flush or not has_unfinished(stream) then return end
+  stream.cancel_flush = task.after(stream.grace_ends - now(), function() end_grace(stream) end)
 end
 
 ---@param text string
@@ -196,7 +198,6 @@ local function receive(stream, channel, bytes)
 end
 
 ---May first wait, for `timeouts.output` at most, until the previous call's output has come.
----May wait a moment for the rest of the previous call's output.
 ---@param call_id string
 ---@param gateway? boolean
 ---@return number waited_ms
@@ -270,7 +271,6 @@ function Outputs:open(source)
     older = "",
     newer = "",
     closed = false,
-    ring = end_grace,
   }, Stream)
   stream.stdout = function(bytes) receive(stream, "stdout", bytes) end
   stream.stderr = function(bytes) receive(stream, "stderr", bytes) end

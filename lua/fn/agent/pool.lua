@@ -1,11 +1,10 @@
 -- Internal. The containers of one shape, and the calls that wait for them in order of arrival.
 local errors = require "fn.errors"
 local info = require "fn.agent.info"
-local later = require "fn.task.later"
 local queue = require "fn.agent.queue"
 local task = require "fn.task"
 
-local now, min, max, call_later = task.now, math.min, math.max, later.call
+local now, min, max = task.now, math.min, math.max
 
 local FIRST_RETRY_MS, LAST_RETRY_MS, STABLE_MS = 250, 30000, 60000
 
@@ -40,9 +39,9 @@ end
 ---@field info fn.PoolInfo
 ---@field queue fn.Queue of fn.Waiter
 ---@field containers table<fn.Container, true> until they are gone
----@field idle fn.Container[] the most recently used last
----@field count table<string, integer> by state
----@field image_id? string what the image's name meant at the latest start
+---@field idle fn.Container[] frozen ones too; the most recently used last
+---@field starting integer how many containers are in that state
+---@field busy integer
 ---@field retired? boolean its function has changed: it serves the calls that it has, and no more
 ---@field warm boolean it is the pool that `fnserver/min_warm` fills
 ---@field hungry? boolean it should launch a container, but has no room
@@ -60,12 +59,12 @@ local Pool = {}
 Pool.__index = Pool
 
 ---@return integer count of the containers that can take a call, now or later
-function Pool:size() return self.count.starting + #self.idle + self.count.busy end
+function Pool:size() return self.starting + #self.idle + self.busy end
 
 ---@return integer
 function Pool:creating()
   local count = 0
-  for container in pairs(self.count.starting > 0 and self.containers or {}) do
+  for container in pairs(self.starting > 0 and self.containers or {}) do
     if container.state == "starting" and not container.running then count = count + 1 end
   end
   return count
@@ -75,16 +74,6 @@ end
 function Pool:stalled_since()
   local first = self.queue.first
   return first and max(first.since, self.placed_at) or math.huge
-end
-
----@param container fn.Container
----@param call fn.Call
-function Pool:place(container, call)
-  local time = now()
-  container.use = { container = container, from = container.state, began = time, ended = time }
-  container:become "busy"
-  call.placed, call.container_id, call.cold = true, container.id, container.calls == 0
-  self.latest, self.placed_at = container, time
 end
 
 ---Divides a call's wait into what went on the pull and the start of its container, and the rest.
@@ -119,7 +108,7 @@ function Pool:acquire(call)
   local idle = self.idle
   local container = idle[#idle]
   if container then
-    self:place(container, call)
+    container:take(call)
     return container
   end
   local scripts = call.scripts
@@ -148,12 +137,12 @@ function Pool:offer(container)
   if waiter then
     waiter:cancel()
     self:account_wait(waiter, container)
-    self:place(container, waiter.call)
+    container:take(waiter.call)
     waiter.wake(container)
   elseif self.retired then
     container:retire "replaced"
-  else
-    container:rest()
+  elseif container.dormant then
+    container.changed:notify_all()
   end
 end
 
@@ -162,14 +151,6 @@ end
 ---@return number
 local function blend(average, sample) return average and average + (sample - average) / 4 or sample end
 
----@param use fn.Use
-local function report_use(use)
-  local observers = use.container.pool.agent.on_use
-  for i = 1, #observers do
-    observers[i](use)
-  end
-end
-
 ---@param container fn.Container
 ---@param run_ms number? how long it served the call, if it did
 function Pool:release(container, run_ms)
@@ -177,10 +158,7 @@ function Pool:release(container, run_ms)
     container.calls, self.calls, self.call_ms =
       container.calls + 1, self.calls + 1, blend(self.call_ms, run_ms)
   end
-  container:become "idle"
-  local use = container.use
-  use.ended = container.idle_since
-  call_later(report_use, use)
+  container:give_back()
   if container.doomed then return container:retire(container.doomed) end
   self.crashes = 0
   local scheduler = self.agent.scheduler
@@ -209,7 +187,7 @@ end
 function Pool:on_start_failed(container, err)
   self.failed_starts = self.failed_starts + 1
   self:on_crash(container)
-  local working = self.count.busy > 0
+  local working = self.busy > 0
   local hopeless = self.failed_starts > 1 and not working
   local waiter = self.queue.first
   if working and waiter and waiter.since > container.launched_at then return end
@@ -226,7 +204,6 @@ end
 ---Containers of an image that the name no longer means finish their calls and go, so that versions never mix.
 ---@param image_id string
 function Pool:on_image(image_id)
-  self.image_id = image_id
   for container in pairs(self.containers) do
     if container.image_id and container.image_id ~= image_id then container:retire "replaced" end
   end
@@ -235,8 +212,8 @@ end
 ---Refuses the calls that have waited too long. A start has deadlines of its own, so the wait for it is free.
 function Pool:expire()
   local time, waiter = now(), self.queue.first
-  local cold = self.count.starting > 0 and self.count.busy == 0
-  local covered = self.count.starting
+  local cold = self.starting > 0 and self.busy == 0
+  local covered = self.starting
   while waiter do
     local following = waiter.next
     if cold or covered > 0 then
@@ -250,7 +227,7 @@ end
 
 ---Refuses the calls for which no container is starting.
 function Pool:shed()
-  while self.queue.length > self.count.starting do
+  while self.queue.length > self.starting do
     self.queue.last:fail(errors.too_busy)
   end
 end
@@ -279,7 +256,9 @@ function M.new(agent, key, shape)
     queue = queue.new(),
     containers = {},
     idle = {},
-    count = { starting = 0, idle = 0, frozen = 0, busy = 0, removing = 0, gone = 0 },
+    starting = 0,
+    busy = 0,
+    retired = false,
     placed_at = now(),
     grown_at = now(),
     calls = 0,

@@ -70,8 +70,7 @@ end
 ---@return fn.Pool?, fn.Error?
 function Pools:for_call(call)
   local scripts, shape = call.scripts, self.shapes[call.fn]
-  local keyed = call.extensions or scripts.custom.pool_key
-  if shape and shape.app == call.app and not keyed then
+  if shape and shape.app == call.app and not scripts.custom.pool_key then
     local pool = self.by_key[shape.key]
     if pool and pool.shape == shape then return pool end
   end
@@ -81,11 +80,8 @@ function Pools:for_call(call)
   shape, err = self:shape_of(call.app, call.fn)
   if not shape then return nil, err end
   local key = shape.key
-  local driver_part = call.extensions and self.agent.driver:pool_key(call.extensions) or ""
-  local policy_part = scripts.custom.pool_key and scripts:decide("pool_key", scripts:view(call)) or ""
-  if driver_part ~= "" or policy_part ~= "" then
-    key = key .. string.pack("s4s4", driver_part, policy_part)
-  end
+  local part = scripts.custom.pool_key and scripts:decide("pool_key", scripts:view(call)) or ""
+  if part ~= "" then key = key .. string.pack("s4", part) end
   return self:get(key, shape, call.began > self.changed_at)
 end
 

@@ -65,7 +65,7 @@ function Scheduler:evictable(needy)
   for pool in pairs(self.agent.populated) do
     if pool ~= needy then
       table.move(pool.idle, 1, #pool.idle, #found + 1, found)
-      local spare = pool.count.starting - pool.queue.length
+      local spare = pool.starting - pool.queue.length
       for member in pairs(spare > 0 and pool.containers or {}) do
         if member.state == "starting" and spare > 0 then
           found[#found + 1], spare = member, spare - 1

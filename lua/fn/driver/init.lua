@@ -6,7 +6,6 @@
 
 ---@class fn.Driver
 ---@field handle fun(self, task: fn.DriverTask): fn.Handle does no I/O
----@field pool_key fun(self, extensions: table<string, string>?): string what of them shapes a container
 ---@field ping fun(self): true?, fn.Error?
 ---@field close fun(self) stops its background work and removes what that made; the handles are closed first
 

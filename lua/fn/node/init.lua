@@ -34,8 +34,7 @@ local LAST_WORDS_MS = 5000
 ---@field calls? fn.Calls
 ---@field fronts fn.Front[]
 ---@field on_transition fun(container: fn.Container, previous: string?)[] all but those to and from busy; must not wait
----@field on_use fun(use: fn.Use)[] for those; told through fn.task.later
----@field on_output fun(line: string, call_id: string?, source: fn.OutputSource)[] must not wait
+---@field on_use fn.UseObserver[] for those
 ---@field on_change fun(change: fn.Change)[] after a write to the store
 ---@field on_sighup fun()[]
 ---@field private closers function[]
@@ -177,7 +176,6 @@ function M.run(config)
     fronts = {},
     on_use = {},
     on_transition = {},
-    on_output = {},
     on_change = {},
     on_sighup = {},
     closers = {},

@@ -1,11 +1,15 @@
 -- Internal. Counts calls for the status page: by interval for the node, and in total for each function.
+local core = require "fn.core"
 
-local log, ceil = math.log, math.ceil
+local histograms, observe = core.histogram, core.histogram.observe
 
-local INTERVAL_MS, INTERVALS = 5000, 120
+local INTERVAL_MS <const>, INTERVALS <const> = 5000, 120
 ---Latencies are counted in bins that each end a tenth above the one before, from 0.05 ms to over an hour.
 local LEAST_MS, GROWTH, BINS = 0.05, 1.1, 192
-local PER_LOG = 1 / log(GROWTH)
+local BOUNDS = {}
+for bin = 1, BINS - 1 do
+  BOUNDS[bin] = LEAST_MS * GROWTH ^ bin
+end
 local MAX_FUNCTIONS = 1000
 
 ---@class fn.Interval
@@ -31,25 +35,24 @@ local MAX_FUNCTIONS = 1000
 ---@field private past table<integer, fn.Interval> by number
 ---@field private number integer of the open interval, counted from the Unix epoch
 ---@field private open fn.Interval
----@field private bins integer[] of the open interval
+---@field private bins fn.core.Histogram of the open interval
 local Activity = {}
 Activity.__index = Activity
 
----@private
+---@param totals integer[] how many calls are in each bin and those before it
 ---@param share number
 ---@return number? ms
-function Activity:percentile(share)
-  local left = ceil(self.open.calls * share)
-  if left == 0 then return nil end
-  for bin, count in ipairs(self.bins) do
-    left = left - count
-    if left <= 0 then return LEAST_MS * GROWTH ^ (bin - 0.5) end
+local function percentile(totals, share)
+  local rank = math.ceil(totals[BINS] * share)
+  for bin = 1, rank > 0 and BINS or 0 do
+    if totals[bin] >= rank then return LEAST_MS * GROWTH ^ (bin - 0.5) end
   end
 end
 
 ---@private
 function Activity:summarize()
-  self.open.p50_ms, self.open.p99_ms = self:percentile(0.5), self:percentile(0.99)
+  local open, totals = self.open, histograms.read(self.bins)
+  open.calls, open.p50_ms, open.p99_ms = totals[BINS], percentile(totals, 0.5), percentile(totals, 0.99)
 end
 
 ---@private
@@ -60,9 +63,7 @@ function Activity:advance(number)
   for earlier in pairs(self.past) do
     if earlier <= number - INTERVALS or earlier >= number then self.past[earlier] = nil end
   end
-  for bin = 1, BINS do
-    self.bins[bin] = 0
-  end
+  self.bins = histograms.new(BOUNDS)
 end
 
 ---@param fn_id string
@@ -101,14 +102,16 @@ function Activity:count(call)
   local ms = call.duration_ms --[[@as number]]
   local number = (call.created_at + ms) // INTERVAL_MS
   -- A call that is a little late joins the open interval; a clock that was set back opens another.
-  if number > self.number or number < self.number - INTERVALS then self:advance(ceil(number)) end
-  local open, tally = self.open, self.tallies[call.fn.id] or self:new_tally(call)
-  local bin = ms > LEAST_MS and ceil(log(ms / LEAST_MS) * PER_LOG) or 1
-  if bin > BINS then bin = BINS end
-  self.bins[bin], open.calls, self.calls = self.bins[bin] + 1, open.calls + 1, self.calls + 1
-  tally.calls, tally.total_ms, tally.called_at = tally.calls + 1, tally.total_ms + ms, call.created_at
+  if number ~= self.number and (number > self.number or number < self.number - INTERVALS) then
+    self:advance(math.ceil(number))
+  end
+  observe(self.bins, ms)
+  local tally = self.tallies[call.fn.id] or self:new_tally(call)
+  self.calls, tally.calls, tally.total_ms, tally.called_at =
+    self.calls + 1, tally.calls + 1, tally.total_ms + ms, call.created_at
   if call.error then
-    open.failures, tally.failures, self.failures = open.failures + 1, tally.failures + 1, self.failures + 1
+    self.open.failures, tally.failures, self.failures =
+      self.open.failures + 1, tally.failures + 1, self.failures + 1
   end
 end
 
@@ -129,8 +132,15 @@ local M = {}
 
 ---@return fn.Activity
 function M.new()
-  local activity =
-    { tallies = {}, tally_count = 0, calls = 0, failures = 0, past = {}, number = 0, bins = {} }
+  local activity = {
+    tallies = {},
+    tally_count = 0,
+    calls = 0,
+    failures = 0,
+    past = {},
+    number = 0,
+    bins = histograms.new(BOUNDS),
+  }
   activity.open = { calls = 0, failures = 0 }
   return setmetatable(activity, Activity)
 end

@@ -198,7 +198,8 @@ local M = {}
 ---@param settings {count: integer, memory: integer, log_size: integer}
 ---@return fn.Recorder
 function M.new(settings)
-  local count, bytes = settings.count // 2, settings.memory // 2
+  local count = settings.count // 2
+  local bytes = math.min(settings.memory, 1 << 50) // 2 -- finite, since the count is kept by shares of it
   return setmetatable({
     active = {},
     logs = {},

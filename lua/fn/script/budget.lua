@@ -3,7 +3,7 @@ local core = require "fn.core"
 local errors = require "fn.errors"
 local task = require "fn.task"
 
-local run, run_at_once, timeout = core.budget.run, core.budget.run_at_once, task.lazy_timeout
+local run, run_at_once, timeout = core.budget.run, core.budget.run_at_once, task.timeout
 
 ---A fault leaves out the frames below the script's outermost one: they are the server's.
 ---@param fault string
@@ -26,7 +26,8 @@ end
 
 ---@class fn.Budget
 ---@field private limits fn.core.Limits
----@field private wall fn.LazyLimit
+---@field private wall_ms number
+---@field private overdue fn.Error
 local Budget = {}
 Budget.__index = Budget
 
@@ -36,7 +37,7 @@ Budget.__index = Budget
 ---@param second? any
 ---@return number ms, string? fault, string? traceback
 function Budget:run(body, first, second)
-  local ms, fault = timeout(self.wall, run, self.limits, body, first, second)
+  local ms, fault = timeout(self.wall_ms, self.overdue, run, self.limits, body, first, second)
   if not fault then return ms end
   task.check()
   return ms, split(fault)
@@ -60,7 +61,8 @@ function M.new(limits, owner)
   local overdue = ("over its wall time budget of %.0f ms"):format(limits.wall_ms)
   return setmetatable({
     limits = core.budget.limits(limits.cpu_ms, limits.wall_ms, limits.memory, owner),
-    wall = { ms = limits.wall_ms, err = errors.new(500, overdue) },
+    wall_ms = limits.wall_ms,
+    overdue = errors.new(500, overdue),
   }, Budget)
 end
 

@@ -5,15 +5,14 @@ local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
 local headers = require "fn.headers"
-local later = require "fn.task.later"
 local log = require "fn.log"
 local replies = require "fn.server.replies"
 local router = require "fn.server.router"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 
-local capture, unpack, call_later, close_body = errors.capture, table.unpack, later.call, body.close
-local current_task, now, spawn = task.current, task.now, task.spawn
+local setmetatable, xpcall, capture, unpack = setmetatable, xpcall, errors.capture, table.unpack
+local current_task, now, close_body, answer = task.current, task.now, body.close, Request.answer
 
 ---What Fn allows beyond its header limit.
 local HEAD_SLACK = 4096
@@ -27,14 +26,13 @@ local BAD_PATH = errors.new(400, "Invalid percent-encoding in the path")
 ---@field scheme "http"|"https"
 ---@field guards fn.Guard[]
 ---@field observers fun(request: fn.Request, reply: fn.Reply, err: fn.Error?)[] told of each request once it is answered
----@field tallies fun(request: fn.Request, reply: fn.Reply, err: fn.Error?)[] the same, but later; the body is gone
 ---@field max_body_size number
----@field opening? fn.Condition requests wait on it while the node starts
+---@field opening fn.Condition|false requests wait on it while the node starts
 ---@field raw fn.core.Server
 ---@field router fn.Router
 ---@field answering table<fn.core.Connection, fn.Request>
 ---@field requests table<fn.Request, true> those whose task has not ended; a detached call outlives its reply
----@field draining? fn.Condition
+---@field draining fn.Condition|false
 local Server = {}
 Server.__index = Server
 
@@ -58,12 +56,14 @@ end
 ---@return fn.Reply?, fn.Error?
 local function dispatch(self, request)
   if self.opening then self.opening:wait() end
-  local resolved, target = self.router:resolve(request.target)
-  local routes = resolved.routes
+  local resolved = self.router.known[request.target]
+  if not resolved then
+    resolved, request.target = self.router:resolve(request.target)
+  end
+  local routes, path = resolved.routes, resolved.path
   local route = routes and routes[request.method]
-  request.target, request.path, request.route = target, resolved.path, route
-  if not (route and route.is_call) then later.flush() end
-  if not resolved.path then return nil, BAD_PATH end
+  request.path, request.route = path, route
+  if not path then return nil, BAD_PATH end
   local guards = self.guards
   for i = 1, #guards do
     local reply, err = guards[i](request)
@@ -85,34 +85,38 @@ local function log_fault(request, err)
   log.error("request failed", { method = request.method, path = request.path, error = err.detail })
 end
 
----@param request fn.Request
-local function tally(request)
-  local tallies = request.server.tallies
-  for i = 1, #tallies do
-    tallies[i](request, request.reply, request.error)
-  end
-end
-
----The body of a request's task.
 ---@param self fn.Server
----@param request fn.Request
-local function serve(self, request)
-  local _ <close> = request
-  request.task, self.requests[request] = current_task(), true
-  local ok, reply, err = xpcall(dispatch, capture, self, request)
-  if not (ok and reply) then
-    err = ok and err or reply --[[@as fn.Error]]
-    log_fault(request, err)
-    reply = replies.from_error(err)
+---@return fn.core.OnRequest
+local function task_body(self)
+  local answering, requests, observers = self.answering, self.requests, self.observers
+  return function(connection, peer, host, method, target, block, declared_size)
+    local request <close> = setmetatable({
+      server = self,
+      connection = connection,
+      client_ip = peer or false,
+      host = host,
+      method = method,
+      target = target,
+      headers = block,
+      declared_size = declared_size,
+      began = now(),
+      task = current_task(),
+      call = false,
+      status = false,
+    }, Request)
+    answering[connection], requests[request] = request, true
+    local ok, reply, err = xpcall(dispatch, capture, self, request)
+    if not (ok and reply) then
+      err = ok and err or reply --[[@as fn.Error]]
+      log_fault(request, err)
+      reply = replies.from_error(err)
+    end
+    answer(request, reply)
+    for i = 1, #observers do
+      observers[i](request, reply, err)
+    end
+    close_body(reply.body)
   end
-  request:answer(reply)
-  request.ended, request.reply, request.error = now(), reply, err
-  local observers = self.observers
-  for i = 1, #observers do
-    observers[i](request, reply, err)
-  end
-  close_body(reply.body)
-  call_later(tally, request)
 end
 
 ---@param routes fn.Route[]
@@ -125,7 +129,7 @@ end
 ---Requests that come before this wait for it.
 function Server:open()
   local opening = self.opening --[[@as fn.Condition]]
-  self.opening = nil
+  self.opening = false
   opening:notify_all()
 end
 
@@ -199,41 +203,15 @@ function M.new(settings)
     router = router.new(),
     guards = {},
     observers = {},
-    tallies = {},
     max_body_size = limits.request_size,
     answering = {},
     requests = {},
     opening = sync.condition(),
+    draining = false,
   }, Server)
 
-  local answering = self.answering
-
-  local function on_request(connection, peer, host, method, target, block, declared_size)
-    local request = setmetatable({
-      server = self,
-      connection = connection,
-      peer = peer,
-      host = host,
-      method = method,
-      target = target,
-      headers = block,
-      declared_size = declared_size,
-      began = now(),
-      -- Named now, so that the table is not grown later.
-      path = false,
-      route = false,
-      task = false,
-      call = false,
-      status = false,
-      ended = false,
-      reply = false,
-    }, Request)
-    answering[connection] = request
-    spawn(serve, self, request)
-  end
-
   local function on_leave(connection)
-    local request = answering[connection]
+    local request = self.answering[connection]
     if request then request:leave() end
   end
 
@@ -246,7 +224,7 @@ function M.new(settings)
     response = timeouts.response,
     stall = timeouts.stall,
     linger = timeouts.linger,
-  }, on_request, on_leave)
+  }, task_body(self), on_leave)
   return self
 end
 

@@ -6,6 +6,8 @@ local id = require "fn.id"
 local patterns = require "fn.server.patterns"
 local triggers = require "fn.server.triggers"
 
+local find_text = string.find
+
 local TRIGGER_METHODS = { "GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS", "CONNECT", "TRACE" }
 
 local M = {}
@@ -14,7 +16,7 @@ local M = {}
 ---@param calls fn.Calls
 ---@return fn.Route[]
 function M.routes(catalog, calls)
-  local finder = triggers.new(catalog)
+  local finder, new_call, run = triggers.new(catalog), calls.new, calls.run
 
   ---@return fn.App?, fn.Fn|fn.Error|nil
   local function find_fn(_, fn_id)
@@ -44,9 +46,9 @@ function M.routes(catalog, calls)
       local app, fn, trigger, parameters = find(request, name, source)
       if not app then return nil, fn end
       local server = request.server
-      local content, err = request:read(server.max_body_size)
+      local content, err, waited = request:read(server.max_body_size)
       if not content then return nil, err end
-      if request.waited then -- the function may have changed meanwhile
+      if waited then -- the function may have changed meanwhile
         app, fn, trigger, parameters = find(request, name, source)
       end
       if not app or request.left then
@@ -55,25 +57,28 @@ function M.routes(catalog, calls)
       end
 
       local block, detached = request.headers, false
-      if block:find("Fn-", 1, true) then
+      if find_text(block, "Fn-", 1, true) then
         block = patterns.without_parameters(block)
-        detached = not trigger and headers.get(block, "Fn-Invoke-Type") == "detached"
+        detached = headers.get(block, "Fn-Invoke-Type") == "detached"
       end
       if parameters then block = block .. parameters end
       local call =
-        calls:new(app, fn, request, request.method, request:origin() .. request.target, block, content)
-      call.trigger, call.gateway, call.detached = trigger, trigger ~= nil, detached
-      call.client_ip, request.call = request:client_ip(), call
+        new_call(calls, app, fn, request, request.method, request:origin() .. request.target, block, content)
+      call.client_ip, request.call = request.client_ip or nil, call
+      if trigger then
+        call.trigger, call.gateway = trigger, true
+      elseif detached then
+        call.detached = true
+      end
       local id_header = server.settings.request_id_header
       if id_header then call.request_id = headers.get(block, id_header) or id.new() end
-      return calls:run(call)
+      return run(calls, call)
     end
   end
 
   local routes = {}
   local function add(method, path, scope, find)
-    routes[#routes + 1] =
-      { method = method, path = path, scope = scope, is_call = true, handle = handler(find) }
+    routes[#routes + 1] = { method = method, path = path, scope = scope, handle = handler(find) }
   end
   add("POST", "/invoke/:fn_id", "invoke", find_fn)
   for _, method in ipairs(TRIGGER_METHODS) do

@@ -5,6 +5,8 @@ local errors = require "fn.errors"
 local task = require "fn.task"
 local url = require "fn.server.url"
 
+local now, CANNOT_FIT = task.now, errors.cannot_fit
+
 local READ_ERRORS = {
   EMSGSIZE = errors.request_too_large,
   ETIMEDOUT = errors.new(408, "Timed out reading the request"),
@@ -14,23 +16,19 @@ local READ_ERRORS = {
 
 ---@class fn.Request: fn.Responder
 ---@field server fn.Server
----@field connection? fn.core.Connection nil once it has been answered
+---@field connection fn.core.Connection|false false once it has been answered
 ---@field declared_size integer its Content-Length, or -1
----@field peer? string the address at the other end
+---@field client_ip string|false the address at the other end, or what a trusted proxy says
 ---@field host string
 ---@field began number
----@field ended number once it has been answered, like the next two
----@field reply fn.Reply
----@field error? fn.Error
----@field waited? boolean its body came after its head
+---@field latency_ms number how long its client waited, once it has been answered
 ---@field route? fn.Route
 ---@field call? fn.Call
 ---@field task? fn.Task
 ---@field left? boolean the client has gone
 ---@field status? integer of the reply, once that has begun
 ---@field allowed_origin? string
----@field forwarded_origin? string what a trusted proxy says, as is the next
----@field forwarded_ip? string
+---@field forwarded_origin? string what a trusted proxy says
 local Request = {}
 Request.__index = Request
 
@@ -47,23 +45,21 @@ function Request:origin() return self.forwarded_origin or self.server.scheme .. 
 ---@return string
 function Request:base_url() return self.server.settings.public_url or self:origin() end
 
----@return string?
-function Request:client_ip() return self.forwarded_ip or self.peer end
-
 ---Waits for the whole body. The caller closes it.
 ---@param limit number
 ---@return string|fn.Body|nil, fn.Error?
+---@return boolean? waited it came after the head
 function Request:read(limit)
   local connection = self.connection --[[@as fn.core.Connection]]
   local content, why, code = connection:read_body(limit)
+  if content then return content end
   if content == false then
-    self.waited = true
     content, why, code = task.await(on_ready, connection)
     if content then
       content, why, code = connection:read_body(limit)
     end
   end
-  if content then return content end
+  if content then return content, nil, true end
   return nil, READ_ERRORS[code] or body.storage_error(why --[[@as string]], code --[[@as string]])
 end
 
@@ -80,52 +76,49 @@ function Request:text()
   return body.text(content, limit)
 end
 
+---@param self fn.Request
 ---@param reply fn.Reply
----@return fn.Headers
-function Request:reply_headers(reply)
-  local block = reply.headers
-  if self.allowed_origin then block = cors.allow(block, self.allowed_origin) end
-  local call = self.call
-  if call and call.error ~= errors.cannot_fit then block = block .. "Fn-Call-Id: " .. call.id .. "\r\n" end
-  return block
+---@return fn.Headers, string|false call_id
+local function begin_reply(self, reply)
+  local block, call, origin = reply.headers, self.call, self.allowed_origin
+  self.status = reply.status
+  return origin and cors.allow(block, origin) or block, call and call.error ~= CANNOT_FIT and call.id or false
 end
 
 ---Gives the connection up: it may carry another request from now on.
----@return fn.core.Connection
-function Request:release()
-  local connection = self.connection --[[@as fn.core.Connection]]
-  self.connection, self.server.answering[connection] = nil, nil
-  return connection
+---@param self fn.Request
+---@param connection fn.core.Connection
+local function release(self, connection)
+  self.connection, self.server.answering[connection] = false, nil
 end
 
 ---Sends the reply, or ends the streamed one. Does nothing if the client has its answer already.
 ---@param reply fn.Reply
 function Request:answer(reply)
-  if not self.connection then return end
-  if self.status then
-    -- A failure in the middle of a stream must not look like its end.
-    local connection = self:release()
-    if not (reply.streamed and connection:end_stream()) then connection:close() end
-    return
+  local connection = self.connection
+  if not connection then return end
+  release(self, connection)
+  if not self.status then
+    local block, call_id = begin_reply(self, reply)
+    connection:respond(reply.status, block, call_id, reply.body)
+  elseif not (reply.streamed and connection:end_stream()) then
+    connection:close() -- a failure in the middle of a stream must not look like its end
   end
-  local connection = self:release()
-  self.status = reply.status
-  connection:respond(reply.status, self:reply_headers(reply), reply.body)
+  self.latency_ms = now() - self.began
 end
 
 function Request:accept() self:answer { status = 202, headers = "" } end
 
 ---@param reply fn.Reply
 function Request:open(_, reply)
-  self.status = reply.status
   local connection = self.connection --[[@as fn.core.Connection]]
-  if connection:open_stream(reply.status, self:reply_headers(reply)) == false then
+  if connection:open_stream(reply.status, begin_reply(self, reply)) == false then
     task.await(on_ready, connection)
   end
   if reply.bodiless then self:answer(reply) end
 end
 
----@param piece fn.Body
+---@param piece string|fn.Body
 ---@return boolean
 function Request:write(piece)
   local connection = self.connection --[[@as fn.core.Connection]]
@@ -145,8 +138,11 @@ end
 
 ---Its task has ended.
 function Request:__close()
-  local server = self.server
-  if self.connection then self:release():close() end
+  local server, connection = self.server, self.connection
+  if connection then
+    release(self, connection)
+    connection:close()
+  end
   server.requests[self] = nil
   if server.draining then server.draining:notify_all() end
 end

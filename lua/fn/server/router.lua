@@ -17,7 +17,7 @@ local MAX_KNOWN, MAX_KNOWN_BYTES = 1000, 200
 ---@class fn.Router
 ---@field routes fn.Route[] in the order of adding
 ---@field private root fn.RouteNode
----@field private known table<string, fn.Resolved> by the path as it was received
+---@field known table<string, fn.Resolved> what `resolve` gives for a target that is only a path
 ---@field private known_count integer
 local Router = {}
 Router.__index = Router
@@ -26,6 +26,7 @@ local find, sub = string.find, string.sub
 
 ---@param route fn.Route
 function Router:add(route)
+  route.scope = route.scope or (route.method == "GET" or route.method == "HEAD") and "read" or "manage"
   local node, slot = self.root, "routes"
   for segment in route.path:gmatch "/([^/]*)" do
     local kind = segment:sub(1, 1)
@@ -101,10 +102,8 @@ function M.new()
   return setmetatable({ routes = {}, root = { literals = {} }, known = {}, known_count = 0 }, Router)
 end
 
----@param route fn.Route
+---@param route fn.Route one that was added
 ---@return "public"|"read"|"manage"|"invoke" scope what a token must allow
-function M.scope(route)
-  return route.scope or (route.method == "GET" or route.method == "HEAD") and "read" or "manage"
-end
+function M.scope(route) return route.scope end
 
 return M

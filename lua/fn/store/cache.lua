@@ -217,11 +217,25 @@ function Cache:answer(entry, lookup, ...)
   return self:refresh(entry, lookup, ...)
 end
 
-function Cache:app(id) return self:answer(self.apps[id], "app", id) end
+-- Every call makes some of these three, so they spell `answer` out.
 
-function Cache:app_by_name(name) return self:answer(self.apps_by_name[name], "app_by_name", name) end
+function Cache:app(id)
+  local entry = self.apps[id]
+  if entry and now() < entry.expires then return entry.value end
+  return self:refresh(entry, "app", id)
+end
 
-function Cache:fn(id) return self:answer(self.fns[id], "fn", id) end
+function Cache:app_by_name(name)
+  local entry = self.apps_by_name[name]
+  if entry and now() < entry.expires then return entry.value end
+  return self:refresh(entry, "app_by_name", name)
+end
+
+function Cache:fn(id)
+  local entry = self.fns[id]
+  if entry and now() < entry.expires then return entry.value end
+  return self:refresh(entry, "fn", id)
+end
 
 function Cache:fn_by_name(app_id, name)
   local shelf = self.shelves[app_id]
@@ -242,9 +256,6 @@ function Cache:triggers_of(app_id)
 end
 
 ---Ends the look-ups that are under way.
-function Cache:close()
-  self.flights.group:cancel()
-  self.flights.group:join()
-end
+function Cache:close() self.flights:close() end
 
 return M

@@ -29,7 +29,7 @@ local UNSTORABLE = {
 ---Where the catalog's methods answer from the cache, `get` and `list` always ask the database.
 ---@class fn.Store: fn.Catalog
 ---@field private database fn.Database
----@field private cache fn.Cache
+---@field cache fn.Cache
 ---@field private listeners fn.StoreListeners
 ---@field private max_config_size number
 local Store = {}

@@ -158,4 +158,10 @@ function Flights:run(key, job, ...)
   return table.unpack(results, 2, results.n)
 end
 
+---Ends the jobs that are under way.
+function Flights:close()
+  self.group:cancel()
+  self.group:join()
+end
+
 return M

@@ -1,6 +1,5 @@
 -- Internal. A line for each request. Queries, headers and bodies carry secrets, so they are left out.
 local body = require "fn.body"
-local latency = require "fn.telemetry.latency"
 local output = require "fn.log.output"
 
 local MAX_PATH_BYTES = 1024
@@ -12,12 +11,12 @@ local function write_line(request, reply, err)
   local call = request.call or nil
   local sent_whole = not reply.streamed and not (call and call.detached) and request.status == reply.status
   output.write("info", "request", {
-    client_ip = request:client_ip(),
+    client_ip = request.client_ip or nil,
     method = request.method,
     path = request.target:match("^[^?#]*"):sub(1, MAX_PATH_BYTES),
     status = request.status or reply.status,
     bytes = sent_whole and body.size(reply.body) or nil,
-    duration_ms = math.floor(latency(request) * 1000) / 1000,
+    duration_ms = math.floor(request.latency_ms * 1000) / 1000,
     cause = err and err.cause,
     call_id = call and call.id,
     app_id = call and call.app.id,

@@ -38,6 +38,7 @@ local timers = require "fn.script.timers"
 
 local CALL_OPTIONS =
   { "method", "path", "headers", "body", "client_ip", "app", "fn", "trigger", "reply", "fails" }
+local NO_BACKEND = {} ---@type any
 ---Which argument of a policy is the call.
 local CALL_POSITIONS = { admit = 1, pool_key = 1, place = 2 }
 
@@ -83,8 +84,9 @@ local function new_call(scripts, options)
   local path = options.path or trigger and "/t/" .. app.name .. trigger.source or "/invoke/" .. fn.id
   local url, block = "http://localhost:8080" .. path, arguments.headers(options.headers)
   local nobody = {} ---@type any
-  local call =
-    calls.describe(scripts, app, fn, nobody, options.method or "POST", url, block, options.body or "")
+  local call = calls
+    .new(NO_BACKEND, { current = scripts })
+    :new(app, fn, nobody, options.method or "POST", url, block, options.body or "")
   call.trigger, call.gateway, call.client_ip = trigger, trigger ~= nil, options.client_ip or "127.0.0.1"
   return call
 end
@@ -133,8 +135,7 @@ function Server:call(options)
       reply, err = run_function(call, options or {}, result)
     end
     local outcome = reply or assert(err)
-    call.status, call.error, call.reply, call.duration_ms =
-      outcome.status, err, reply, task.now() - call.began
+    call.status, call.error, call.duration_ms = outcome.status, err, task.now() - call.began
     self.scripts:call_end(call)
     self.scripts:settle()
     result.status, result.error, result.headers = outcome.status, err, header_table(outcome.headers)

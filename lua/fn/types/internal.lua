@@ -27,7 +27,6 @@
 ---@field method string
 ---@field path string such as "/v2/apps/:app_id"; a last "*name" takes the rest, from its slash on
 ---@field scope? "public"|"read"|"manage"|"invoke" what a token must allow; by default read for GET, else manage
----@field is_call? boolean it runs a function, and so reads nothing that fn.task.later has yet to count
 ---@field handle fun(request: fn.Request, ...: string): fn.Reply?, fn.Error? gets the parameters in order
 
 ---The look-ups of the call path. A hit in the cache returns the same table as before and does not wait.
@@ -49,7 +48,7 @@
 ---@class fn.Responder
 ---@field accept fun(self, call: fn.Call) acknowledges a detached call
 ---@field open fun(self, call: fn.Call, reply: fn.Reply) begins a streamed reply
----@field write fun(self, piece: fn.Body): boolean waits until the client can take more; false once it has left
+---@field write fun(self, piece: string|fn.Body): boolean waits until the client can take more; false once it has left
 
 ---One call of a function.
 ---@class fn.Call
@@ -82,10 +81,9 @@
 ---@field start_ms? number
 ---@field thaw_ms? number
 ---@field run_ms? number
----@field duration_ms? number arrival to outcome; set, with the next three, before call_end
+---@field duration_ms? number arrival to outcome; set, with the next two, before call_end
 ---@field status? integer
 ---@field error? fn.Error
----@field reply? fn.Reply
 ---@field cpu_ms? number
 ---@field peak_memory? integer bytes
 

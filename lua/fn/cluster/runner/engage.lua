@@ -42,7 +42,7 @@ function Engagement:open(call, reply)
   self:start_result(200, ("%sFn-Http-Status: %d\r\n"):format(block, reply.status))
 end
 
----@param piece fn.Body
+---@param piece string|fn.Body
 ---@return boolean
 function Engagement:write(piece)
   self.stream.rpc:send_body(piece)

@@ -103,10 +103,7 @@ function Status:report(input)
   return report
 end
 
-function Status:close()
-  self.flights.group:cancel()
-  self.flights.group:join()
-end
+function Status:close() self.flights:close() end
 
 local M = {}
 

@@ -38,9 +38,6 @@ Driver.__index = Driver
 
 function Driver:handle(job) return handle.new(self, job) end
 
----The one extension that we read is a registry token, which shapes a pull and not the container.
-function Driver.pool_key() return "" end
-
 function Driver:ping()
   local reached, err = engine.negotiate(self.client)
   return reached and true, err

@@ -4,7 +4,6 @@ local capacities = require "fn.agent.capacity"
 local docker = require "fn.driver.docker"
 local folders = require "fn.agent.folders"
 local labels = require "fn.node.label"
-local later = require "fn.task.later"
 local log = require "fn.log"
 local output = require "fn.agent.output"
 
@@ -29,12 +28,9 @@ end
 local function open_outputs(node)
   return output.new {
     settings = function() return node.scripts.current.settings end,
-    on_line = function(line, call_id, source)
-      later.flush()
-      for _, listener in ipairs(node.on_output) do
-        listener(line, call_id, source)
-      end
-    end,
+    on_line = node.settings.records.enabled and function(line, call_id, source)
+      if node.recorder then node.recorder:on_output(line, call_id, source) end
+    end or nil,
   }
 end
 

@@ -1,7 +1,6 @@
 -- Internal. The database and the management API.
 local annotations = require "fn.agent.annotations"
 local api = require "fn.server.api"
-local later = require "fn.task.later"
 local log = require "fn.log"
 local nearest = require "fn.config.nearest"
 local stores = require "fn.store"
@@ -37,7 +36,6 @@ return function(node)
 
   ---@param change fn.Change
   local function after_change(change)
-    later.flush()
     warn_of_unknown_annotations(change)
     for _, listener in ipairs(node.on_change) do
       listener(change)
@@ -48,7 +46,7 @@ return function(node)
   local store, err =
     stores.open(node.settings, { before_change = before_change, after_change = after_change })
   if not store then return nil, err end
-  node.store, node.catalog = store, store
+  node.store, node.catalog = store, store.cache
   node:on_stop(function() store:close() end)
   node.server:add(api.routes(store))
   return true

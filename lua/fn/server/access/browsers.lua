@@ -65,18 +65,15 @@ end
 ---@param settings fn.Settings
 ---@return fn.Error?
 function M.refusal(request, settings)
-  if request.allowed_origin then return nil end
   local block, method = request.headers, request.method
-  local origin = get(block, "Origin")
   -- Browsers put Origin on every method but these two.
-  local from_browser = origin
-    or get(block, "Sec-Fetch-Site")
+  local from_browser = get(block, "Origin", "Sec-Fetch-Site")
     or (method == "GET" or method == "HEAD") and looks_like_browser(block)
-  if not from_browser then return nil end
+  if not from_browser or request.allowed_origin then return nil end
   if not (M.is_same_origin(request) or follows_link(request)) then return CROSS_ORIGIN end
 
   -- Host counts even beside X-Forwarded-Host, which a page on a trusted proxy's address could set.
-  local reached = request:origin()
+  local origin, reached = get(block, "Origin"), request:origin()
   for _, authority in ipairs {
     get(block, "Host") or "",
     url.authority(reached),

@@ -2,8 +2,9 @@
 local browsers = require "fn.server.access.browsers"
 local errors = require "fn.errors"
 local proxies = require "fn.server.access.proxies"
-local router = require "fn.server.router"
 local tokens = require "fn.server.access.tokens"
+
+local refuse_browser = browsers.refusal
 
 local NO_TOKEN = errors.new(401, "Authorization required: send the header Authorization: Bearer TOKEN", {
   headers = "Www-Authenticate: Bearer\r\n",
@@ -38,10 +39,10 @@ function M.guard(scripts)
     end
 
     local route = request.route
-    local scope = route and router.scope(route) or "public"
+    local scope = route and route.scope or "public"
     if scope == "public" or allowed and allowed[scope] then return nil end
     if not keyring or scope == "invoke" and not settings.access.guard_invoke then
-      return nil, browsers.refusal(request, settings)
+      return nil, refuse_browser(request, settings)
     end
     return nil, allowed and lacking(scope) or offered and UNKNOWN_TOKEN or NO_TOKEN
   end

@@ -75,8 +75,9 @@ end
 
 ---@param request fn.Request
 function Proxies:apply(request)
-  if not request.headers:find("X-Forwarded-", 1, true) or not self:trusts(request:client_ip()) then return end
-  request.forwarded_origin, request.forwarded_ip = forwarded_origin(request), self:client_ip(request.headers)
+  if not request.headers:find("X-Forwarded-", 1, true) or not self:trusts(request.client_ip) then return end
+  request.forwarded_origin = forwarded_origin(request)
+  request.client_ip = self:client_ip(request.headers) or request.client_ip
 end
 
 local M = {}

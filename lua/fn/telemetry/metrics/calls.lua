@@ -1,5 +1,8 @@
 -- Internal. Counts calls by outcome, and measures their waits.
+local core = require "fn.core"
 local metrics = require "fn.metrics"
+
+local observe = core.histogram.observe
 
 local OUTCOMES = { timeout = "timeouts", cancelled = "canceled", busy = "server_busy" }
 local MILLISECONDS = { 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 30000, 120000 }
@@ -52,38 +55,29 @@ end
 
 local M = {}
 
----@class fn.CallCounter: fn.CallObserver
----@field under_way fun(): integer
-
+---@param calls fn.Calls
 ---@param has_containers boolean the calls run on this node, so that their waits are known
----@return fn.CallCounter
-function M.observer(has_containers)
-  local submitted, completed, failed = 0, 0, 0
-  counter("fn_calls", "Calls that were submitted.", function() return submitted end)
+---@return fun(): integer under_way
+function M.attach(calls, has_containers)
+  local completed, failed = 0, 0
+  counter("fn_calls", "Calls that were submitted.", function() return calls.submitted end)
   counter("fn_completed", "Calls that got a reply.", function() return completed end)
-  local count_failure, queue, count_cold_start = failure_counter(), nil, nil
-  if has_containers then
-    queue = histogram("fn_call_queue_duration", "Milliseconds that calls waited, less pulls and starts.")
-    count_cold_start = cold_start_counter()
-  end
+  local count_failure, count_cold_start = failure_counter(), has_containers and cold_start_counter()
+  local queue = has_containers
+    and histogram("fn_call_queue_duration", "Milliseconds that calls waited, less pulls and starts.").histogram
 
-  return {
-    under_way = function() return submitted - completed - failed end,
-    began = function() submitted = submitted + 1 end,
-    ended = function(call)
-      if call.error then
-        failed = failed + 1
-        count_failure(call.error)
-      else
-        completed = completed + 1
-      end
-      if not (queue and count_cold_start) then return end
-      if call.container_id or call.queue_ms > 0 then queue:observe(call.queue_ms) end
-      if call.cold and call.pull_ms + call.start_ms > 0 then
-        count_cold_start(call.pull_ms + call.start_ms)
-      end
-    end,
-  }
+  table.insert(calls.on_end, function(call)
+    if call.error then
+      failed = failed + 1
+      count_failure(call.error)
+    else
+      completed = completed + 1
+    end
+    if not (queue and count_cold_start) then return end
+    if call.container_id or call.queue_ms > 0 then observe(queue, call.queue_ms) end
+    if call.cold and call.pull_ms + call.start_ms > 0 then count_cold_start(call.pull_ms + call.start_ms) end
+  end)
+  return function() return calls.submitted - completed - failed end
 end
 
 return M

@@ -1,8 +1,9 @@
 -- Internal. Containers' states, by function.
+local core = require "fn.core"
 local metrics = require "fn.metrics"
 local task = require "fn.task"
 
-local now = task.now
+local now, observe = task.now, core.histogram.observe
 
 ---Fn's name for each state. A container is in "wait" before it has room, when we have none yet.
 local STATES = { wait = "wait", starting = "start", idle = "idle", frozen = "paused", busy = "busy" }
@@ -35,7 +36,7 @@ end
 ---@class fn.FunctionTally
 ---@field labels string[]
 ---@field made table<fn.Series, {metric: fn.Metric, labels: string[]}> all of them, so that they can be removed
----@field durations table<string, fn.Series> by state
+---@field durations table<string, fn.core.Histogram> by state
 ---@field containers integer
 ---@field used boolean since the last sweep
 ---@field deleted? boolean
@@ -53,9 +54,9 @@ end
 
 ---@param tally fn.FunctionTally
 ---@param state string
----@return fn.Series
+---@return fn.core.Histogram
 local function duration_of(tally, state)
-  tally.durations[state] = tally.durations[state] or series_of(tally, durations[state])
+  tally.durations[state] = tally.durations[state] or series_of(tally, durations[state]).histogram
   return tally.durations[state]
 end
 
@@ -102,7 +103,7 @@ function Tallies:track(container)
   local tally, waiter = self:tally_of(container.pool), container.pool.queue.first
   tally.containers = tally.containers + 1
   self.stays[container] = { tally = tally, since = container.launched_at }
-  duration_of(tally, "wait"):observe(waiter and math.max(container.launched_at - waiter.since, 0) or 0)
+  observe(duration_of(tally, "wait"), waiter and math.max(container.launched_at - waiter.since, 0) or 0)
 end
 
 ---@param tally fn.FunctionTally
@@ -125,7 +126,7 @@ function Tallies:on_transition(container, previous)
   local stay = self.stays[container]
   local tally, time = stay.tally, now()
   if durations[previous] then
-    duration_of(tally, previous --[[@as string]]):observe(time - stay.since)
+    observe(duration_of(tally, previous --[[@as string]]), time - stay.since)
   end
   stay.since = time
   if previous == "starting" then record_start(tally, container) end
@@ -138,12 +139,16 @@ function Tallies:on_transition(container, previous)
 end
 
 ---@package
----@param use fn.Use
-function Tallies:on_use(use)
-  local stay = self.stays[use.container]
-  duration_of(stay.tally, use.from):observe(use.began - stay.since)
-  duration_of(stay.tally, "busy"):observe(use.ended - use.began)
-  stay.since = use.ended
+---@return fn.UseObserver
+function Tallies:use_observer()
+  local stays = self.stays
+  return function(container, found, began, ended)
+    local stay = stays[container]
+    local known = stay.tally.durations
+    observe(known[found] or duration_of(stay.tally, found), began - stay.since)
+    observe(known.busy or duration_of(stay.tally, "busy"), ended - began)
+    stay.since = ended
+  end
 end
 
 ---@package
@@ -193,7 +198,7 @@ function M.attach(node)
   local tallies = setmetatable({ agent = node.agent, tallies = {}, room = room, stays = {} }, Tallies)
   node.agent:each_container(function(container) tallies:track(container) end)
   table.insert(node.on_transition, function(...) tallies:on_transition(...) end)
-  table.insert(node.on_use, function(use) tallies:on_use(use) end)
+  table.insert(node.on_use, tallies:use_observer())
   table.insert(node.on_change, function(change) tallies:on_change(change) end)
   for state, name in pairs(STATES) do
     metrics.gauge {

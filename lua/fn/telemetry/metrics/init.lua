@@ -50,20 +50,19 @@ end
 local function count_busy(agent)
   local busy = 0
   for pool in pairs(agent.populated) do
-    busy = busy + pool.count.busy
+    busy = busy + pool.busy
   end
   return busy
 end
 
 ---@param node fn.Node
 local function count_calls(node)
-  local agent, observer = node.agent, calls.observer(node.agent ~= nil)
-  node.calls:observe(observer)
+  local agent, under_way = node.agent, calls.attach(node.calls, node.agent ~= nil)
   level("fn_queued", "Calls that wait for a container.", function() return agent and agent.waiting or 0 end)
   level(
     "fn_running",
     "Calls that have a container; on an lb, those being placed too.",
-    function() return agent and count_busy(agent) or observer.under_way() end
+    function() return agent and count_busy(agent) or under_way() end
   )
 end
 

@@ -1,9 +1,9 @@
 -- Internal. Counts and times HTTP requests, by route.
+local core = require "fn.core"
 local headers = require "fn.headers"
-local latency = require "fn.telemetry.latency"
 local metrics = require "fn.metrics"
 
-local get_header = headers.get
+local get_header, observe = headers.get, core.histogram.observe
 
 ---Functions choose this label's values, so they must not be able to use up the series.
 local MAX_FDK_VERSIONS = 32
@@ -16,7 +16,7 @@ local latencies =
 ---The series of one set of label values.
 ---@class fn.ResponseTally
 ---@field labels string[]
----@field latency fn.Series
+---@field latency fn.core.Histogram
 ---@field count integer
 ---@field reported integer how much of `count` is in fn_api_response_count
 ---@field swept integer `count` at the last sweep
@@ -73,7 +73,7 @@ function Tallies:response_of(route, outcome, version)
     local blame = outcome >= BLAMED_ON_USER and "user" or "service"
     local labels = { route.method, route.path, tostring(outcome % BLAMED_ON_USER), blame, version }
     local series = latencies:with(table.unpack(labels))
-    by_version[version] = { labels = labels, latency = series, count = 0, reported = 0, swept = 0 }
+    by_version[version] = { labels = labels, latency = series.histogram, count = 0, reported = 0, swept = 0 }
   end
   return by_version[version]
 end
@@ -92,7 +92,7 @@ function Tallies:observer()
     local by_version = route.responses[outcome]
     local tally = by_version and by_version[version] or self:response_of(route, outcome, version)
     tally.count = tally.count + 1
-    tally.latency:observe(latency(request))
+    observe(tally.latency, request.latency_ms)
   end
 end
 
@@ -159,7 +159,7 @@ local M = {}
 ---@return fun() expire
 function M.attach(server)
   local tallies = setmetatable({ routes = {}, by_route = {}, versions = {}, version_count = 0 }, Tallies)
-  table.insert(server.tallies, tallies:observer())
+  table.insert(server.observers, tallies:observer())
   tallies.responses = metrics.counter {
     name = "fn_api_response_count",
     help = "Requests ended.",

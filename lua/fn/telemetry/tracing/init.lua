@@ -174,11 +174,8 @@ function M.attach(node)
   table.insert(node.server.observers, function(...) tracer:request_ended(...) end)
   node:on_stop(function() tracer:close() end)
   if not node.calls then return end
-  node.calls:observe({
-    prompt = true,
-    began = function(call) tracer:call_began(call) end,
-    ended = function(call) tracer:call_ended(call) end,
-  })
+  table.insert(node.calls.on_begin, function(call) tracer:call_began(call) end)
+  table.insert(node.calls.on_end, function(call) tracer:call_ended(call) end)
 end
 
 return M

@@ -1,6 +1,5 @@
 -- Internal. Spans, built from the timings of a request or a call that has ended.
 local context = require "fn.telemetry.tracing.context"
-local latency = require "fn.telemetry.latency"
 local task = require "fn.task"
 local uv = require "luv"
 
@@ -76,7 +75,7 @@ function M.of_request(open, request, reply, err)
   attributes["http.request.method"], attributes["http.response.status_code"] = request.method, status
   attributes["http.route"] = request.route and request.route.path or nil
   attributes["url.path"] = M.clean(request.target:match "^[^?#]*")
-  local span = close(open, "serve_http", request.began, latency(request), attributes)
+  local span = close(open, "serve_http", request.began, request.latency_ms, attributes)
   if status >= 500 then span.failure = M.clean(err and err.message or "status " .. status) end
   return span
 end

@@ -10,7 +10,9 @@ local core = {}
 ---@class fn.core.clock
 ---@field now fun(): number monotonic milliseconds
 ---@field unix_ms fun(): integer
----@field id fun(machine: integer, counter: integer): string
+---@field id fun(): string 26 digits and capitals
+---@field stamp fun(): string, integer, number the last three in one: `id`, `unix_ms` and `now`
+---@field set_machine fun(machine: integer) 48 bits of every later ID
 
 ---@class fn.core.embedded
 ---@field read fun(name: string): string? a file of the lua/ tree, by its path below lua/

@@ -4,6 +4,7 @@
 ---@class fn.core
 ---@field server fn.core.server
 
+---The body of each request's task.
 ---@alias fn.core.OnRequest fun(connection: fn.core.Connection, peer: string?, host: string, method: string, target: string, headers: fn.Headers, declared_size: integer)
 
 ---@class fn.core.server
@@ -19,8 +20,8 @@
 ---A result of false means pending: the function then given to `on_ready` gets `true` or `nil, message, code`.
 ---@class fn.core.Connection
 ---@field read_body fun(self, limit: number): string|fn.Body|false|nil, string?, string?
----@field respond fun(self, status: integer, headers: fn.Headers, body: string|fn.Body|nil): true?
----@field open_stream fun(self, status: integer, headers: fn.Headers): boolean?
+---@field respond fun(self, status: integer, headers: fn.Headers, call_id: string|false, body: string|fn.Body|nil): true?
+---@field open_stream fun(self, status: integer, headers: fn.Headers, call_id: string|false): boolean?
 ---@field write fun(self, piece: string|fn.Body): boolean?
 ---@field end_stream fun(self): true?
 ---@field on_ready fun(self, done: function)
