@@ -3,6 +3,7 @@ local Server = require "spec.support.server"
 local cluster = require "spec.support.cluster"
 local expect = require "spec.support.expect"
 local files = require "spec.support.files"
+local http = require "spec.support.http"
 local metrics = require "spec.support.metrics"
 local socket = require "spec.support.socket"
 local wait = require "spec.support.wait"
@@ -112,6 +113,23 @@ describe("an lb", function()
     local reply = lb:invoke(fn, { body = chunked, headers = { ["Transfer-Encoding"] = "chunked" } })
     expect.error(reply, 413, "Request content too large")
     assert.same({ 0, 0 }, attempts())
+  end)
+
+  it("cuts a streamed reply whose pieces add up to more than the limit", function()
+    local strict <close> = start_lb({ first }, { env = { FN_MAX_RESPONSE_SIZE = 10 } })
+    local headers = { { key = "Content-Type", value = "text/event-stream" } }
+    local piece, runner_side = { data = { data = "123456" } }, nil
+    first.play = function(stream)
+      runner_side = stream
+      stream:send("RunnerMsg", { result_start = { http = { status_code = 200, headers = headers } } })
+      stream:send("RunnerMsg", piece)
+      stream:read()
+    end
+    local client <close> = strict:connect()
+    client:send(http.format("POST", "/invoke/" .. fn.id, { body = "" }))
+    assert(client:read_until "123456\r\n")
+    wait.run(cluster.answer, runner_side, piece, SUCCESS)
+    assert.equal("", client:read(100) or "")
   end)
 
   it("sends the whole body again after either kind of refusal", function()

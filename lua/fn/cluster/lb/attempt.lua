@@ -28,6 +28,7 @@ M.UNSENT = errors.with(errors.too_busy, { detail = "the runner could not be reac
 ---@field reply? fn.Reply from `result_start` on
 ---@field accepted? boolean a detached call has been acknowledged
 ---@field finished? table
+---@field taken integer bytes of the body that were passed on or discarded
 local Attempt = {}
 Attempt.__index = Attempt
 
@@ -74,10 +75,10 @@ end
 function Attempt:on_data()
   local call, rpc = self.call, self.stream.rpc
   if not self.reply then return self:fault "it sent data before result_start" end
-  if rpc:gathered() > call.scripts.settings.limits.response_size then
-    return nil, errors.response_too_large
-  end
+  local size = self.taken + rpc:gathered()
+  if size > call.scripts.settings.limits.response_size then return nil, errors.response_too_large end
   if not (call.streaming or self.accepted) then return end
+  self.taken = size
   local piece <close> = rpc:take() --[[@as fn.Body]]
   if call.streaming and not call.responder:write(piece) then return nil, errors.cancelled end
 end
@@ -210,7 +211,7 @@ function M.run(link, call, offer, deadline)
   rpc:send_body(call.body, true)
   link.info.calls = link.info.calls + 1
   local reply, err =
-    setmetatable({ call = call, link = link, stream = stream, deadline = deadline }, Attempt):run()
+    setmetatable({ call = call, link = link, stream = stream, deadline = deadline, taken = 0 }, Attempt):run()
   link.info.calls = link.info.calls - 1
   return reply, err
 end
