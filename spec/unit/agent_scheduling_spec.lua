@@ -56,6 +56,11 @@ describe("the agent's queue", function()
     assert.equal(1, node.starts)
   end)
 
+  case("is served with no limit on parallel starts", function()
+    local node <close> = simulated.new { memory = 2, settings = { agent = { parallel_starts = math.huge } } }
+    assert.equal(200, node:call(node:fn(), "reply", 1).status)
+  end)
+
   case("refuses at once beyond its length, and keeps half of it for other functions", function()
     local node <close> = simulated.new { memory = 1, settings = { limits = { queue_length = 4 } } }
     local flooded, other, third = node:fn(), node:fn(), node:fn()

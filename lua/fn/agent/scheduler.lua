@@ -1,5 +1,6 @@
--- Internal. Shares the node between pools: asks the launch policy of each, serves them in the order in which
--- they began to wait, and asks the eviction policy for room. Nothing here waits, apart from its own task.
+-- Internal. Shares the node between pools. A review asks the launch policy of each watched pool, gives them a
+-- container each in turn, the longest stalled first, and asks the eviction policy for room where there is none.
+-- A review never waits: it runs in the scheduler's task, or in that of a call that gives back its container.
 local container = require "fn.agent.container"
 local errors = require "fn.errors"
 local sync = require "fn.task.sync"
@@ -195,6 +196,7 @@ function Scheduler:review()
     for _, pool in ipairs(round) do
       if self:serve(pool, promised) and self:wants_container(pool) then next_round[#next_round + 1] = pool end
     end
+    if #next_round == 0 then return end
     round = next_round
   end
 end
