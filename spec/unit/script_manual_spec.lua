@@ -81,6 +81,11 @@ describe("fn.testing", function()
     assert.is_true(server:decide "place_retry" < server:decide("place_retry", { round = 6 }))
   end)
 
+  it("reads a time as text from `place_retry`", function()
+    local server <close> = testing.start { policy = { place_retry = function() return "2s" end } }
+    assert.equal(2000, server:decide "place_retry")
+  end)
+
   it("routes to any function, and can have one fail", function()
     local server <close> = testing.start { hooks = { request = function(call) call:route("b", "other") end } }
     local result = server:call { fails = true }

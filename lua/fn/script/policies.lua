@@ -59,6 +59,7 @@ M.rules = {
   },
   place = { expected = "a list of distinct runners", accepts = is_selection, takes_list = true },
   place_retry = {
+    timed = true,
     expected = "milliseconds or false",
     accepts = function(answer) return answer == false or is_time(answer) end,
   },
