@@ -96,6 +96,19 @@ describe("fn.config", function()
         { "FN_MAX_CONNECTIONS", "limits", "connections", { ["18446744073709551615"] = math.huge } },
         { "FN_IOFS_TMPFS", "sockets", "tmpfs", { T = true, ["1"] = true, False = false } },
         { "FN_API_CORS_HEADERS", "cors", "headers", { ["A, B ,,C"] = { "A", "B", "C" } } },
+        {
+          "FN_API_CORS_ORIGINS",
+          "cors",
+          "origins",
+          {
+            ["https://A.test/, http://b.test:80, http://c.test:443"] = {
+              "https://a.test",
+              "http://b.test",
+              "http://c.test:443",
+            },
+            ["*, https://a.test:443/"] = { "*", "https://a.test" },
+          },
+        },
         { "FN_LOG_LEVEL", "log", "level", { WARNING = "warn", panic = "error" } },
       } do
         local name, section, key, examples = table.unpack(case)
@@ -113,6 +126,7 @@ describe("fn.config", function()
         FN_HTTP_IDLE_TIMEOUT = { "1.5", "-", "soon" },
         FN_NODE_TYPE = { "half" },
         FN_LISTEN = { "nowhere" },
+        FN_API_CORS_ORIGINS = { "a.test", "https://a.test/app", "https://*.a.test", "https://a.test,*" },
       } do
         for _, text in ipairs(texts) do
           assert.matches("^" .. name .. ": ", faults(nil, { [name] = text }))

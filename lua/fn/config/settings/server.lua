@@ -1,14 +1,30 @@
 -- Internal. What this node is, and where it is reached.
 local address = require "fn.config.address"
 
+local DEFAULT_PORTS = { http = ":80$", https = ":443$" }
+
+---@param text string
+---@return string? origin as a browser sends it
+local function parse_origin(text)
+  local scheme, host = text:lower():match "^(%a[%w+.-]*)://([^%s/?#@*]+)/?$"
+  if not scheme then return nil end
+  return scheme .. "://" .. (DEFAULT_PORTS[scheme] and host:gsub(DEFAULT_PORTS[scheme], "") or host)
+end
+
 ---@param origins string[]
 ---@return string[]?, string?
 local function check_origins(origins)
-  for i, origin in ipairs(origins) do
-    origins[i] = origin:lower()
-    if origin ~= "*" and not origins[i]:find "^%a[%w+.-]*://[^%s/]" then
-      return nil, ("%q is no origin: write it as https://example.com, or *"):format(origin)
+  for i, text in ipairs(origins) do
+    -- Fn overlooks a later *, so to honour it would open a server that was closed.
+    if text == "*" and origins[1] ~= "*" then
+      return nil, "* admits every origin: give it alone, or drop it"
     end
+    local origin = text == "*" and text or parse_origin(text)
+    if not origin then
+      return nil,
+        ("%q is no origin: write https://example.com with no path or wildcard, or * alone"):format(text)
+    end
+    origins[i] = origin
   end
   return origins
 end
@@ -69,7 +85,7 @@ return {
     env = "FN_API_CORS_ORIGINS",
     env_file = true,
     check = check_origins,
-    doc = "Origins that browsers may call from, or `*`. Empty turns CORS off.",
+    doc = "Origins that browsers may call from, each `scheme://host[:port]`; or `*` alone. Empty turns CORS off.",
   },
   {
     key = "cors.headers",
