@@ -125,7 +125,7 @@ describe("fn.config", function()
         FN_MAX_RESPONSE_SIZE = { "-1", "1e3" },
         FN_HTTP_IDLE_TIMEOUT = { "1.5", "-", "soon" },
         FN_NODE_TYPE = { "half" },
-        FN_LISTEN = { "nowhere" },
+        FN_LISTEN = { "nowhere", "8080", "127.1", "127.1:80", "0x7f.0.0.1", "127.0.0.01" },
         FN_API_CORS_ORIGINS = { "a.test", "https://a.test/app", "https://*.a.test", "https://a.test,*" },
       } do
         for _, text in ipairs(texts) do

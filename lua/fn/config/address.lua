@@ -1,4 +1,5 @@
 -- Internal. The spellings of an address to listen on.
+local networks = require "fn.config.networks"
 local uv = require "luv"
 
 local M = {}
@@ -27,7 +28,8 @@ function M.parse(text)
       { ip = alias[2], port = port, optional = true },
     }
   end
-  if host:find "^%d+$" or not uv.getaddrinfo(host, nil, { numerichost = true }) then
+  -- getaddrinfo knows IPv6's zones, but also spellings of IPv4 that libuv refuses, such as 127.1.
+  if not (networks.address(host) or host:find ":" and uv.getaddrinfo(host, nil, { numerichost = true })) then
     return nil, ("%q is no address: write localhost, *, 10.0.0.5, 10.0.0.5:8080 or [::1]:8080"):format(text)
   end
   return { { ip = host, port = port, optional = false } }
