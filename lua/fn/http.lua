@@ -1,5 +1,6 @@
 -- An HTTP client for hooks. A request waits without blocking the server. Redirects are not followed.
 -- `http_proxy`, `https_proxy` and `no_proxy` apply, except to loopback; SSL_CERT_FILE replaces the authorities.
+local address = require "fn.config.address"
 local arguments = require "fn.script.arguments"
 local errors = require "fn.errors"
 local json = require "fn.json"
@@ -95,14 +96,6 @@ local function parse_headers(head)
   return headers
 end
 
----@param url string
----@return boolean
-local function is_loopback(url)
-  local authority = url:match "//([^/?#]*)"
-  local host = authority:gsub("^.*@", ""):gsub(":%d*$", ""):lower()
-  return host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
-end
-
 ---Sends a request. Any status is a reply; a message means that none came. A wrong option raises.
 ---@param options fn.HttpOptions
 ---@return fn.HttpReply? reply, string? message
@@ -131,7 +124,7 @@ function M.request(options)
     headers = headers,
     body = content or NEEDS_LENGTH[method] and "" or nil,
     unix_socket = options.unix_socket,
-    direct = options.unix_socket ~= nil or is_loopback(url),
+    direct = options.unix_socket ~= nil or address.is_loopback(url:match("//([^/?#]*)"):match "[^@]*$"),
     max_size = max_size,
     ca = os.getenv "SSL_CERT_FILE",
   })

@@ -1,3 +1,4 @@
+local address = require "fn.config.address"
 local networks = require "fn.config.networks"
 
 describe("networks", function()
@@ -25,5 +26,18 @@ describe("networks", function()
       assert.is_nil(networks.parse(text), text)
     end
     assert.is_nil(networks.parse "")
+  end)
+end)
+
+describe("a host", function()
+  it("is known to be loopback in each spelling, with or without a port", function()
+    for text in
+      ("LocalHost localhost:1 127.0.0.1:80 127.9.9.9 127.1 [::1] [::1]:80 [::ffff:127.0.0.1]:1"):gmatch "%S+"
+    do
+      assert.is_true(address.is_loopback(text), text)
+    end
+    for text in ("0.0.0.0:80 [::]:80 [::11] 128.0.0.1 127.example.com localhost.example.com :80"):gmatch "%S+" do
+      assert.is_false(address.is_loopback(text), text)
+    end
   end)
 end)

@@ -10,7 +10,6 @@ local variables = require "fn.config.variables"
 
 local TIMEOUT_MS, MAX_REPLY_BYTES = 10000, 256 << 20
 local TIMED_OUT = errors.new(504, "no answer within 10 s")
-local LOOPBACK_FOR = { ["0.0.0.0"] = "127.0.0.1", ["::"] = "::1" }
 
 ---@class fn.Remote
 ---@field url string
@@ -92,7 +91,7 @@ end
 ---@return string url at which a server with these settings is reached from its own host
 local function own_url(settings)
   local place = assert(address.parse(settings.listen[1]))[1]
-  local host = LOOPBACK_FOR[place.ip] or place.ip
+  local host = address.from_own_host(place.ip)
   local scheme = settings.https.certificate_file and "https" or "http"
   -- A certificate more often names localhost than its address.
   if scheme == "https" and place.ip ~= settings.listen[1]:match "[%d.]*" and host == "127.0.0.1" then
@@ -117,8 +116,7 @@ local function locate(args, config)
   local tokens = not given and settings.access.tokens or {}
   local may_send = not given or config.sources["access.token"]:find "^FN_"
   local token = may_send and settings.access.token or (tokens.read or tokens.manage or {})[1]
-  host = host:gsub(":%d+$", "")
-  local direct = not given or host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
+  local direct = not given or address.is_loopback(host)
   return (
     setmetatable({ url = url, token = token, ca = settings.https.certificate_file, direct = direct }, Remote)
   )

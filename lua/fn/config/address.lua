@@ -5,6 +5,8 @@ local uv = require "luv"
 local M = {}
 
 local ALIASES = { localhost = { "127.0.0.1", "::1" }, ["*"] = { "0.0.0.0", "::" } }
+local LOOPBACK = { networks.parse "127.0.0.0/8", networks.parse "::1" }
+local LOOPBACK_FOR = { ["0.0.0.0"] = "127.0.0.1", ["::"] = "::1" }
 
 ---@class fn.Address
 ---@field ip string
@@ -39,6 +41,20 @@ end
 ---@param port integer
 ---@return string
 function M.join(host, port) return (host:find ":" and "[%s]:%d" or "%s:%d"):format(host, port) end
+
+---@param text string a host as in a URL, with or without a port
+---@return boolean
+function M.is_loopback(text)
+  local host = text:match "^%[(.*)%]" or text:match "^[^:]*"
+  -- libcurl takes the short spellings of IPv4 too.
+  if host:lower() == "localhost" or host:find "^127%.[%d.]+$" then return true end
+  local ip = networks.address(host)
+  return ip ~= nil and networks.contain(LOOPBACK, ip)
+end
+
+---@param ip string that a server listens on
+---@return string ip at which its own host reaches it
+function M.from_own_host(ip) return LOOPBACK_FOR[ip] or ip end
 
 ---@param text string a valid address
 ---@return table<string, true> ips those that it stands for

@@ -72,11 +72,4 @@ function M.contain(networks, address)
   return false
 end
 
----@param text string an address
----@return boolean
-function M.is_loopback(text)
-  local address = M.address(text)
-  return address ~= nil and M.contain({ M.parse "127.0.0.0/8", M.parse "::1" }, address)
-end
-
 return M

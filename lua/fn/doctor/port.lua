@@ -7,7 +7,6 @@ local task = require "fn.task"
 local uv = require "luv"
 
 local ANSWER_MS = 3000
-local LOOPBACKS = { ["0.0.0.0"] = "127.0.0.1", ["::"] = "::1" }
 local REMEDIES = {
   EADDRINUSE = "stop the program that has it (`ss -ltnp` names it), or set another port (%s)",
   EACCES = "set a port above 1023 (%s), or give the server CAP_NET_BIND_SERVICE",
@@ -30,7 +29,7 @@ end
 ---@param port integer
 ---@return boolean
 local function is_served_by_fn(ip, port)
-  local url = ("http://%s/version"):format(address.join(LOOPBACKS[ip] or ip, port))
+  local url = ("http://%s/version"):format(address.join(address.from_own_host(ip), port))
   local request = { method = "GET", url = url, headers = "", direct = true, max_size = 4096 }
   local function start(wake) return (core.curl.request(request, wake)) end
   local status, body = task.timeout(ANSWER_MS, errors.timeout, task.await, start)

@@ -1,11 +1,11 @@
 -- Internal. The HTTP server. It binds first, so that a second server on this port stops before it can take the
 -- first one's containers for its own leftovers.
 local access = require "fn.server.access"
+local address = require "fn.config.address"
 local core = require "fn.core"
 local cors = require "fn.server.cors"
 local id = require "fn.id"
 local log = require "fn.log"
-local networks = require "fn.config.networks"
 local servers = require "fn.server"
 local status = require "fn.server.status"
 local uv = require "luv"
@@ -28,13 +28,13 @@ local EXPOSED = { lb = "read the calls' records", ["pure-runner"] = "read the ca
 local function warn_if_open(node)
   if node.settings.access.token or node.settings.access.tokens then return end
   local exposed = EXPOSED[node.settings.node_type] or "use the whole API"
-  for _, address in ipairs(node.addresses) do
-    if not networks.is_loopback(address:match "^%[?(.-)%]?:%d+$") then
+  for _, bound in ipairs(node.addresses) do
+    if not address.is_loopback(bound) then
       return log.warn(
         ("listening beyond loopback without a token: whoever reaches this address can %s; set FN_API_TOKEN"):format(
           exposed
         ),
-        { address = address }
+        { address = bound }
       )
     end
   end

@@ -1,4 +1,5 @@
 -- Internal. The gRPC server through which lbs reach this node's agent.
+local address = require "fn.config.address"
 local log = require "fn.log"
 local runners = require "fn.cluster.runner"
 local tls = require "fn.cluster.tls"
@@ -6,8 +7,8 @@ local tls = require "fn.cluster.tls"
 ---@param addresses string[]
 ---@return string? address the first that other hosts can reach
 local function first_exposed(addresses)
-  for _, address in ipairs(addresses) do
-    if not (address:find "^127%." or address:find "^%[::1%]") then return address end
+  for _, bound in ipairs(addresses) do
+    if not address.is_loopback(bound) then return bound end
   end
   return nil
 end
