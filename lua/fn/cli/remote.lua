@@ -1,11 +1,11 @@
 -- Internal. How a command asks a running server.
 local address = require "fn.config.address"
-local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local percent = require "fn.percent"
 local task = require "fn.task"
 local terminal = require "fn.cli.terminal"
+local transfer = require "fn.transfer"
 local variables = require "fn.config.variables"
 
 local TIMEOUT_MS, MAX_REPLY_BYTES = 10000, 256 << 20
@@ -22,15 +22,6 @@ Remote.__index = Remote
 ---@param text string
 ---@return string
 local function encode(text) return percent.encode(text, "[^%w_-]") end
-
----@param wake function
----@param request fn.CurlRequest
----@return fn.Transfer?
-local function start(wake, request)
-  local transfer, why = core.curl.request(request, wake)
-  if not transfer then wake(nil, why) end
-  return transfer
-end
 
 ---@private
 ---@param status integer
@@ -53,7 +44,7 @@ end
 ---@return string? why_not
 ---@return boolean? passing it may work if tried again
 function Remote:fetch(path)
-  local status, text = task.timeout(TIMEOUT_MS, TIMED_OUT, task.await, start, {
+  local status, text = task.timeout(TIMEOUT_MS, TIMED_OUT, transfer.perform, {
     method = "GET",
     url = self.url .. path,
     headers = "Accept: application/json\n"

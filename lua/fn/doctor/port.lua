@@ -1,9 +1,9 @@
 -- Internal. Whether the server's addresses can be listened on.
 local address = require "fn.config.address"
-local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local task = require "fn.task"
+local transfer = require "fn.transfer"
 local uv = require "luv"
 
 local ANSWER_MS = 3000
@@ -31,8 +31,7 @@ end
 local function is_served_by_fn(ip, port)
   local url = ("http://%s/version"):format(address.join(address.from_own_host(ip), port))
   local request = { method = "GET", url = url, headers = "", direct = true, max_size = 4096 }
-  local function start(wake) return (core.curl.request(request, wake)) end
-  local status, body = task.timeout(ANSWER_MS, errors.timeout, task.await, start)
+  local status, body = task.timeout(ANSWER_MS, errors.timeout, transfer.perform, request)
   local about = status == 200 and json.decode(body)
   return type(about) == "table" and type(about.version) == "string"
 end
