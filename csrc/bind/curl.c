@@ -118,6 +118,7 @@ static int l_request(lua_State *L) {
       .body = bytes_field(L, "body"),
       .file = text_field(L, "file"),
       .unix_socket = text_field(L, "unix_socket"),
+      .proxy = text_field(L, "proxy"),
       .ca = text_field(L, "ca"),
       .cert = text_field(L, "cert"),
       .key = text_field(L, "key"),

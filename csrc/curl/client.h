@@ -23,8 +23,9 @@ typedef struct {
   fn_curl_bytes body;
   const char *file; /* sent in place of `body` */
   const char *unix_socket;
+  const char *proxy;           /* in place of the one that the variables name; no_proxy still applies */
   const char *ca, *cert, *key; /* PEM files */
-  bool direct;                 /* ignore the proxy variables */
+  bool direct;                 /* use no proxy */
   bool stream;                 /* pass on the body of a 2xx reply as it comes */
   bool hijack;                 /* send the body after the reply's head, and end once it is sent */
   uint64_t max_size;           /* of a body that is not passed on */

@@ -173,7 +173,7 @@ static int set_route(CURL *easy, const fn_curl_request *request) {
   bool failed =
       set_text(easy, CURLOPT_URL, request->url) || set_text(easy, CURLOPT_CUSTOMREQUEST, request->method) ||
       set_text(easy, CURLOPT_UNIX_SOCKET_PATH, request->unix_socket) ||
-      set_text(easy, CURLOPT_PROXY, request->direct ? "" : NULL) ||
+      set_text(easy, CURLOPT_PROXY, request->direct ? "" : request->proxy) ||
       set_text(easy, CURLOPT_CAINFO, request->ca) || set_text(easy, CURLOPT_SSLCERT, request->cert) ||
       set_text(easy, CURLOPT_SSLKEY, request->key);
   return failed ? -EINVAL : 0;

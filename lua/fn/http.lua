@@ -19,6 +19,7 @@ local M = {}
 ---@field timeout? number|string for the whole request, such as 500 or "5s"; 10 s by default
 ---@field max_size? number|string of the reply's body; 16 MiB by default
 ---@field unix_socket? string connect to this path instead of the URL's host
+---@field proxy? string a URL, in place of the one in `http_proxy` or `https_proxy`
 
 ---@class fn.HttpReply
 ---@field status integer
@@ -36,6 +37,7 @@ local OPTIONS = {
   headers = "table",
   body = "string",
   unix_socket = "string",
+  proxy = "string",
   json = true,
   timeout = true,
   max_size = true,
@@ -124,6 +126,7 @@ function M.request(options)
     headers = headers,
     body = content or NEEDS_LENGTH[method] and "" or nil,
     unix_socket = options.unix_socket,
+    proxy = options.proxy,
     direct = options.unix_socket ~= nil or address.is_loopback(url:match("//([^/?#]*)"):match "[^@]*$"),
     max_size = max_size,
     ca = os.getenv "SSL_CERT_FILE",

@@ -6,6 +6,7 @@ local files = require "spec.support.files"
 local http = require "spec.support.http"
 local metrics = require "spec.support.metrics"
 local socket = require "spec.support.socket"
+local stub_server = require "spec.support.stub"
 local wait = require "spec.support.wait"
 
 local TOKEN = "a-token-for-the-api-node"
@@ -237,6 +238,16 @@ describe("an lb", function()
     assert.same({ api = "failing", runners = "failing" }, lost:request("GET", "/readyz").json.checks)
     expect.error(lost:invoke(fn), 500, "internal server error")
     lost:logged("the api node answered", "401")
+  end)
+
+  it("asks the api node through HTTP_PROXY, and leaves the variables as they are", function()
+    local proxy <close> = stub_server.start(function(request) request:reply(404) end)
+    local proxied <close> = start_lb({ first }, {
+      env = { FN_RUNNER_API_URL = "http://api.test", HTTP_PROXY = "http://" .. proxy.address },
+      config = [[return { hooks = { start = function() assert(not os.getenv "http_proxy") end } }]],
+    })
+    expect.error(proxied:invoke(fn), 404, "Fn not found")
+    assert.equal("http://api.test/v2/fns/" .. fn.id, proxy.requests[#proxy.requests].target)
   end)
 
   it("does not start without an api node or runners", function()

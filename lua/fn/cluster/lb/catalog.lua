@@ -10,7 +10,6 @@ local models = require "fn.model"
 local percent = require "fn.percent"
 local record = require "fn.model.record"
 local task = require "fn.task"
-local uv = require "luv"
 
 local REQUEST_MS, LOOKUP_MS, PING_MS = 30000, 60000, 2000
 local MAX_PAGES, PAGE_SIZE = 1000, 100
@@ -24,6 +23,7 @@ local function escape(text) return percent.encode(text, "[^%w_~-]") end
 
 ---@class fn.ApiClient
 ---@field origin string
+---@field proxy? string
 ---@field scripts {current: fn.Scripts}
 local Api = {}
 Api.__index = Api
@@ -36,7 +36,7 @@ function Api:ask(path, ms)
   local token = self.scripts.current.settings.cluster.api_token
   return http.get(
     self.origin .. path,
-    { headers = { Authorization = token and "Bearer " .. token }, timeout = ms }
+    { headers = { Authorization = token and "Bearer " .. token }, timeout = ms, proxy = self.proxy }
   )
 end
 
@@ -160,6 +160,14 @@ function Api:ping()
   return nil, errors.internal("the api node: " .. (reply and "status " .. reply.status or why))
 end
 
+---Fn reads `http_proxy` in either letter case, libcurl only in lower case.
+---@param url string
+---@return string? proxy the one that libcurl would overlook
+local function proxy_for(url)
+  local proxy = url:lower():find "^http:" and not os.getenv "http_proxy" and os.getenv "HTTP_PROXY"
+  return proxy ~= "" and proxy or nil
+end
+
 local M = {}
 
 ---@class fn.RemoteCatalog: fn.Cache
@@ -168,11 +176,9 @@ local M = {}
 ---@param scripts {current: fn.Scripts}
 ---@return fn.RemoteCatalog
 function M.new(scripts)
-  -- Fn reads this variable in either case, libcurl only in lower case.
-  local proxy = not os.getenv "http_proxy" and os.getenv "HTTP_PROXY"
-  if proxy then uv.os_setenv("http_proxy", proxy) end
   local cluster, database = scripts.current.settings.cluster, scripts.current.settings.database
-  local api = setmetatable({ origin = cluster.api_url, scripts = scripts }, Api)
+  local api =
+    setmetatable({ origin = cluster.api_url, proxy = proxy_for(cluster.api_url), scripts = scripts }, Api)
   local catalog = caches.new(api, { ttl = database.cache_ttl, grace = database.cache_grace }) --[[@as fn.RemoteCatalog]]
   function catalog.ping() return api:ping() end
   return catalog

@@ -14,7 +14,8 @@
 ---@field ca? string a PEM file, as are `cert` and `key`
 ---@field cert? string
 ---@field key? string
----@field direct? boolean ignore the proxy variables
+---@field proxy? string in place of the one that the variables name; no_proxy still applies
+---@field direct? boolean use no proxy
 ---@field hijack? boolean send the body after the reply's head, and end once it is sent
 ---@field on_open? fun() a 2xx head has come; only with `on_data` or `hijack`
 ---@field on_data? fun(bytes: string) receives the body of a 2xx reply, which is then not kept
