@@ -1,9 +1,11 @@
 local ch = require "fn.policy.ch"
 local config = require "fn.config"
 local core = require "fn.core"
+local errors = require "fn.errors"
 local json = require "fn.json"
 local models = require "fn.cluster.runner.models"
 local net = require "fn.net"
+local outcome = require "fn.cluster.outcome"
 local parse_endpoint = require "fn.config.endpoint"
 local runner_sets = require "fn.cluster.lb.runners"
 local socket = require "spec.support.socket"
@@ -136,6 +138,18 @@ describe("a runner's records", function()
     seen:close()
     assert.same({ "update", "delete" }, changes)
   end)
+end)
+
+describe("a runner's outcome", function()
+  it("has a long detail cut between characters", function()
+    local finished = outcome.write(nil, errors.internal("x" .. ("é"):rep(5000)))
+    assert.equal("x" .. ("é"):rep(4095), finished.failure.detail)
+  end)
+
+  it(
+    "keeps the sound characters of a text that ends inside one",
+    function() assert.equal("é?é?", outcome.text "é\0é\xc3") end
+  )
 end)
 
 describe("runners behind a DNS name", function()

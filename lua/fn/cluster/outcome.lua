@@ -1,6 +1,7 @@
 -- Internal. A call's reply and outcome as the runner protocol carries them, in both directions.
 local core = require "fn.core"
 local errors = require "fn.errors"
+local strings = require "fn.strings"
 local timestamp = require "fn.model.timestamp"
 
 local NS_PER_MS = 1000000
@@ -21,10 +22,7 @@ M.REFUSED = 503
 ---Go's protobuf rejects a whole message for one string that is not UTF-8, and C's ends a string at a zero.
 ---@param text string
 ---@return string
-function M.text(text)
-  if utf8.len(text) and not text:find("\0", 1, true) then return text end
-  return (text:gsub("[\0\128-\255]", "?"))
-end
+function M.text(text) return (strings.as_utf8(text):gsub("\0", "?")) end
 
 ---@param block fn.Headers
 ---@return {key: string, value: string}[]
@@ -92,7 +90,7 @@ function M.write(call, err)
   finished.failure = {
     status = err.status,
     cause = err.cause,
-    detail = err.detail and err.detail:sub(1, MAX_DETAIL),
+    detail = err.detail and strings.cut(err.detail, MAX_DETAIL),
     hint = err.hint,
     headers = err.headers,
     exit_code = { err.exit_code },

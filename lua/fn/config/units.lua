@@ -1,4 +1,6 @@
 -- Internal. Times and sizes as people write them.
+local strings = require "fn.strings"
+
 local M = {}
 
 local MILLISECONDS =
@@ -22,7 +24,7 @@ function M.quote(text) return (("%q"):format(text):gsub("\\\n", "\\n")) end
 ---@param value any
 ---@return string text that names the value in a message
 function M.describe(value)
-  if type(value) == "string" then return M.quote(#value > 80 and value:sub(1, 80) .. "..." or value) end
+  if type(value) == "string" then return M.quote(#value > 80 and strings.cut(value, 80) .. "..." or value) end
   if value == nil or type(value) == "number" or type(value) == "boolean" then return tostring(value) end
   return "a " .. type(value)
 end

@@ -3,6 +3,7 @@
 local core = require "fn.core"
 local json = require "fn.json"
 local percent = require "fn.percent"
+local strings = require "fn.strings"
 local uv = require "luv"
 
 local concat, find = table.concat, string.find
@@ -22,7 +23,7 @@ local function to_text(value)
     local ok, text = pcall(is_data and json.encode or tostring, value)
     value = ok and text or ("(a %s that cannot be shown)"):format(type(value))
   end
-  return #value > MAX_VALUE_BYTES and value:sub(1, MAX_VALUE_BYTES) .. "..." or value
+  return #value > MAX_VALUE_BYTES and strings.cut(value, MAX_VALUE_BYTES) .. "..." or value
 end
 
 ---Whether a viewer may take the character for a control, a line break or a change of direction.

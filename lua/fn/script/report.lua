@@ -2,6 +2,7 @@
 local errors = require "fn.errors"
 local log = require "fn.log"
 local metrics = require "fn.metrics"
+local strings = require "fn.strings"
 local task = require "fn.task"
 
 ---A fault that can recur without costing a call is logged this often at most.
@@ -59,7 +60,7 @@ end
 ---@param call? fn.Call
 ---@return fn.Error
 function M.hook_failed(hook, fault, traceback, call)
-  fault = fault:sub(1, MAX_TEXT)
+  fault = strings.cut(fault, MAX_TEXT)
   hook_failures:with(hook):add()
   log.error("hook failed", {
     hook = hook,
@@ -75,7 +76,7 @@ end
 ---@param fault string
 ---@param traceback? string
 function M.policy_failed(policy, fault, traceback)
-  fault = fault:sub(1, MAX_TEXT)
+  fault = strings.cut(fault, MAX_TEXT)
   policy_failures:with(policy):add()
   if not is_news(policy, fault) then return end
   log.error("policy failed; the default decides", { policy = policy, error = fault, traceback = traceback })

@@ -2,6 +2,7 @@
 local core = require "fn.core"
 local fs = require "fn.task.uv"
 local net = require "fn.net"
+local strings = require "fn.strings"
 local task = require "fn.task"
 local uv = require "luv"
 
@@ -50,7 +51,7 @@ local function datagram_link(udp)
   return {
     write = function(_, messages)
       for _, message in ipairs(messages) do
-        local sent, why = fs.call(uv.udp_send, udp, message:sub(1, MAX_DATAGRAM_BYTES), nil, nil)
+        local sent, why = fs.call(uv.udp_send, udp, strings.cut(message, MAX_DATAGRAM_BYTES), nil, nil)
         if not sent then return nil, why end
       end
       return true

@@ -9,6 +9,7 @@ local json = require "fn.json"
 local models = require "fn.model"
 local percent = require "fn.percent"
 local record = require "fn.model.record"
+local strings = require "fn.strings"
 local task = require "fn.task"
 
 local REQUEST_MS, LOOKUP_MS, PING_MS = 30000, 60000, 2000
@@ -63,7 +64,7 @@ function Api:get(kind, path)
   if reply.status == 404 or reply.status == 400 then return nil, models[kind].not_found end
   return nil,
     errors.internal(
-      ("the api node answered %s with %d %s"):format(path, reply.status, reply.body:sub(1, 200))
+      ("the api node answered %s with %d %s"):format(path, reply.status, strings.cut(reply.body, 200))
     )
 end
 

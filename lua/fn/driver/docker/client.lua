@@ -3,6 +3,7 @@ local errors = require "fn.errors"
 local json = require "fn.json"
 local metrics = require "fn.metrics"
 local percent = require "fn.percent"
+local strings = require "fn.strings"
 local task = require "fn.task"
 local transfer = require "fn.transfer"
 local uv = require "luv"
@@ -68,7 +69,7 @@ end
 ---@param status? integer
 ---@return fn.docker.Error
 function M.failure(name, reason, status)
-  reason = reason:sub(1, MAX_REASON_BYTES):match "^.*%S" or ("status %s"):format(status)
+  reason = strings.cut(reason, MAX_REASON_BYTES):match "^.*%S" or ("status %s"):format(status)
   return errors.with(errors.internal(("%s: %s"):format(name:gsub("_", " "), reason), "engine_error"), {
     engine_status = status,
     reason = reason,
