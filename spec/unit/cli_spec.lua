@@ -1,5 +1,6 @@
 local files = require "spec.support.files"
 local process = require "spec.support.process"
+local socket = require "spec.support.socket"
 local uv = require "luv"
 local version = require "fn.version"
 
@@ -35,6 +36,13 @@ describe("the command line", function()
       assert.same({ 1, "" }, { result.status, result.stdout })
       assert.matches(message, result.stderr, 1, true)
     end
+  end)
+
+  it("does not serve with a plain file as body_folder", function()
+    local path = files.write(folder .. "/plain", "")
+    local result = run("", { FN_NODE_TYPE = "api", FN_PORT = socket.free_port(), FN_BODY_PATH = path })
+    assert.equal(1, result.status)
+    assert.matches("body_folder .* is not a folder", result.stderr)
   end)
 
   it("finds the file by --config, then FN_CONFIG, then in the working directory", function()

@@ -43,7 +43,8 @@ end
 ---@type fn.Part
 return function(node)
   local settings = node.settings
-  if not uv.fs_access(settings.body_folder, "W") then
+  -- Only a folder has a "." in it.
+  if not uv.fs_access(settings.body_folder .. "/.", "WX") then
     return nil,
       ("body_folder (FN_BODY_PATH) is %s, which is not a folder that we can write to"):format(
         settings.body_folder
