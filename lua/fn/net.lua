@@ -1,8 +1,9 @@
 -- Internal. Outgoing TCP connections, with or without TLS. The caller sets the time limits.
 local core = require "fn.core"
 local errors = require "fn.errors"
+local networks = require "fn.config.networks"
 local sync = require "fn.task.sync"
-local task_uv = require "fn.task.uv"
+local task = require "fn.task"
 local uv = require "luv"
 
 local M = {}
@@ -72,10 +73,22 @@ local function dial(ip, options)
   return socket.ready and socket or nil, socket.ended
 end
 
+---Returns the request, so that an interrupted wait takes it out of the queue of libuv's pool.
+---@param wake function
+---@param host string
+---@return {cancel: function}?
+local function look_up(wake, host)
+  local request, refusal = uv.getaddrinfo(host, nil, { socktype = "stream" }, wake)
+  if not request then wake(refusal) end
+  return request
+end
+
+---An IP address needs no thread, so it does not wait behind look-ups that hang.
 ---@param host string
 ---@return string[]? addresses, string? why
 function M.resolve(host)
-  local found, why = task_uv.call(uv.getaddrinfo, host, nil, { socktype = "stream" })
+  if networks.address(host) then return { host } end
+  local why, found = task.await(look_up, host)
   if not found then return nil, why end
   local addresses = {}
   for i, entry in ipairs(found) do

@@ -63,15 +63,15 @@ end
 ---@param address fn.SyslogAddress
 ---@return fn.SyslogLink?, any
 local function connect_udp(address)
-  local found, why = fs.call(uv.getaddrinfo, address.host, nil, { socktype = "dgram" })
+  local found, why = net.resolve(address.host)
   if not found then return nil, why end
   -- Nothing tells whether a datagram arrived, so take the family that collectors listen on most.
   local chosen = found[1]
   for _, candidate in ipairs(found) do
-    if chosen.family ~= "inet" and candidate.family == "inet" then chosen = candidate end
+    if chosen:find ":" and not candidate:find ":" then chosen = candidate end
   end
   local udp = assert(uv.new_udp())
-  local connected, why_not = udp:connect(chosen.addr, address.port)
+  local connected, why_not = udp:connect(chosen, address.port)
   if connected then return datagram_link(udp) end
   udp:close()
   return nil, why_not
