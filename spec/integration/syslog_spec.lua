@@ -85,6 +85,33 @@ describe("fn.syslog", function()
     )
   end
 
+  case("sends a burst of datagrams in a few turns of the loop", function()
+    local collector, counter, turns = uv.new_udp(), uv.new_check(), 0
+    local _ <close> = task.defer(function()
+      collector:close()
+      counter:close()
+    end)
+    assert(collector:bind("127.0.0.1", port))
+    local sender, before = open("udp://127.0.0.1:" .. port), dropped()
+    assert(sender:connect())
+    counter:start(function() turns = turns + 1 end)
+    for _ = 1, 1000 do
+      sender:send "<14>a"
+    end
+    sender:close(wait.PATIENCE_MS)
+    assert.equal(before, dropped())
+    assert.is_true(turns < 25, turns .. " turns")
+  end)
+
+  case("sends all of a burst that overfills a Unix datagram socket", function()
+    local received, sender = collect("UNIX-RECV:" .. path), open("unixgram://" .. path)
+    for _ = 1, 2000 do
+      sender:send "<14>a"
+    end
+    received(("<14>a"):rep(2000))
+    sender:close()
+  end)
+
   case("sends over TLS only to a collector whose certificate is trusted and has its name", function()
     local key, certificate = path .. ".key", path .. ".crt"
     local request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=collector "

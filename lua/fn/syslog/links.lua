@@ -9,6 +9,8 @@ local uv = require "luv"
 local M = {}
 
 local MAX_DATAGRAM_BYTES = 65000
+---A long queue must not hold the loop.
+local DATAGRAMS_PER_WAIT = 64
 
 ---By file of authorities. Loading one holds up the loop, so it is not repeated for each connection.
 ---@type table<string, fn.Tls>
@@ -46,12 +48,25 @@ local function join(messages, frame)
 end
 
 ---@param udp any a connected handle of luv
+---@param datagram string
+---@param at_once boolean do not wait for the loop unless the socket is full
+---@return any sent, string? why
+local function send_datagram(udp, datagram, at_once)
+  if at_once then
+    local sent, why, code = udp:try_send(datagram, nil, nil)
+    if code ~= "EAGAIN" then return sent, why end
+  end
+  return fs.call(uv.udp_send, udp, datagram, nil, nil)
+end
+
+---@param udp any a connected handle of luv
 ---@return fn.SyslogLink
 local function datagram_link(udp)
   return {
     write = function(_, messages)
-      for _, message in ipairs(messages) do
-        local sent, why = fs.call(uv.udp_send, udp, strings.cut(message, MAX_DATAGRAM_BYTES), nil, nil)
+      for i, message in ipairs(messages) do
+        local sent, why =
+          send_datagram(udp, strings.cut(message, MAX_DATAGRAM_BYTES), i % DATAGRAMS_PER_WAIT ~= 0)
         if not sent then return nil, why end
       end
       return true
