@@ -1,6 +1,10 @@
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 #include <uv.h>
 
 #include "bind/runtime/state.h"
@@ -13,7 +17,29 @@ int _gnutls_global_init_skip(void) { return 1; } /* NOLINT */
 
 enum { LARGE_BLOCK = 1280 * 1024 }; /* just above a body's buffers, which are used again and again */
 
+/* Otherwise the next files opened would take those numbers: libuv aborts on closing one, and the log would be
+ * written to another. */
+static bool fill_standard_descriptors(void) {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd) return false;
+  return true;
+}
+
+/* exit() joins the threads of libuv's pool, where a name's look-up may hang. */
+static _Noreturn void leave(int status) {
+#ifdef __SANITIZE_ADDRESS__
+  exit(status); /* which looks for leaks */
+#else
+  (void)fflush(NULL);
+  _exit(status);
+#endif
+}
+
 int main(int argc, char **argv) {
+  if (!fill_standard_descriptors()) {
+    perror("fnserver: cannot open /dev/null");
+    return 1;
+  }
   int status = fn_init_supervise();
   if (status < 0) {
     (void)fprintf(stderr, "fnserver: cannot fork: %s\n", uv_strerror(status));
@@ -23,5 +49,5 @@ int main(int argc, char **argv) {
   mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
   mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK);
   (void)signal(SIGPIPE, SIG_IGN); /* a peer that has left is an error of the write */
-  return fn_state_run(argc, uv_setup_args(argc, argv));
+  leave(fn_state_run(argc, uv_setup_args(argc, argv)));
 }

@@ -1,3 +1,4 @@
+local Server = require "spec.support.server"
 local files = require "spec.support.files"
 local process = require "spec.support.process"
 local socket = require "spec.support.socket"
@@ -43,6 +44,28 @@ describe("the command line", function()
     local result = run("", { FN_NODE_TYPE = "api", FN_PORT = socket.free_port(), FN_BODY_PATH = path })
     assert.equal(1, result.status)
     assert.matches("body_folder .* is not a folder", result.stderr)
+  end)
+
+  it("serves and stops with its standard descriptors closed", function()
+    local command = { "sh", "-c", 'exec "$0" <&- >&- 2>&-', uv.exepath() }
+    local server <close> = Server.start { command = command, env = { FN_NODE_TYPE = "api" } }
+    for fd = 0, 2 do
+      assert.equal("/dev/null", uv.fs_readlink(("/proc/%d/fd/%d"):format(server.process.pid, fd)))
+    end
+    server:signal "sigterm"
+    assert.equal(0, server:wait())
+  end)
+
+  it("exits with its output written while a thread of libuv's pool hangs", function()
+    if Server.sanitized then return pending "a sanitizer needs the whole of exit()" end
+    process.output { "mkfifo", folder .. "/fifo" }
+    files.write(
+      folder .. "/config.lua",
+      'require("luv").fs_open("fifo", "r", 0, print) return { port = 1234 }'
+    )
+    local result = run "config"
+    assert.equal(0, result.status)
+    assert.matches("1234", result.stdout)
   end)
 
   it("finds the file by --config, then FN_CONFIG, then in the working directory", function()
