@@ -23,14 +23,14 @@ typedef struct {
 
 /* Held by a to-be-closed userdata, so that raising loses nothing. */
 typedef struct {
-  fn_json_buffer text;
-  fn_json_buffer names; /* a stack: those of the objects being written */
+  fn_buffer text;
+  fn_buffer names; /* a stack: those of the objects being written */
 } scratch;
 
 static int l_scratch_close(lua_State *L) {
   scratch *work = luaL_checkudata(L, 1, SCRATCH_TYPE);
-  fn_json_buffer_free(&work->text);
-  fn_json_buffer_free(&work->names);
+  fn_buffer_free(&work->text);
+  fn_buffer_free(&work->names);
   return 0;
 }
 
@@ -43,9 +43,9 @@ static scratch *push_scratch(lua_State *L) {
 }
 
 /* Pushes the buffer's text and empties it. */
-static void push_text(lua_State *L, fn_json_buffer *buffer) {
+static void push_text(lua_State *L, fn_buffer *buffer) {
   if (buffer->failed) luaL_error(L, "out of memory");
-  lua_pushlstring(L, buffer->bytes, buffer->size);
+  lua_pushlstring(L, buffer->data, buffer->size);
   buffer->size = 0;
 }
 
@@ -194,14 +194,14 @@ static void write_value(lua_State *L, scratch *work, int depth);
 static void write_array(lua_State *L, scratch *work, int depth) {
   lua_Integer count = 0;
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) count++;
-  fn_json_append_byte(&work->text, '[');
+  fn_buffer_append_byte(&work->text, '[');
   for (lua_Integer i = 1; i <= count; i++) {
-    if (i > 1) fn_json_append_byte(&work->text, ',');
+    if (i > 1) fn_buffer_append_byte(&work->text, ',');
     if (lua_rawgeti(L, -1, i) == LUA_TNIL) luaL_error(L, "cannot encode a list with holes or other keys");
     write_value(L, work, depth);
     lua_pop(L, 1);
   }
-  fn_json_append_byte(&work->text, ']');
+  fn_buffer_append_byte(&work->text, ']');
 }
 
 static void write_object(lua_State *L, scratch *work, int depth) {
@@ -210,24 +210,24 @@ static void write_object(lua_State *L, scratch *work, int depth) {
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
     if (lua_type(L, -2) != LUA_TSTRING) luaL_error(L, "cannot encode a %s as a key", luaL_typename(L, -2));
     key.text = lua_tolstring(L, -2, &key.size);
-    fn_json_append(&work->names, &key, sizeof key);
+    fn_buffer_append(&work->names, (fn_span){(const char *)&key, sizeof key});
   }
   if (work->names.failed) luaL_error(L, "out of memory");
   size_t last = work->names.size;
-  if (last > first) qsort(work->names.bytes + first, (last - first) / sizeof key, sizeof key, compare_names);
+  if (last > first) qsort(work->names.data + first, (last - first) / sizeof key, sizeof key, compare_names);
 
-  fn_json_append_byte(&work->text, '{');
+  fn_buffer_append_byte(&work->text, '{');
   for (size_t at = first; at < last; at += sizeof key) {
-    if (at > first) fn_json_append_byte(&work->text, ',');
-    memcpy(&key, work->names.bytes + at, sizeof key);
+    if (at > first) fn_buffer_append_byte(&work->text, ',');
+    memcpy(&key, work->names.data + at, sizeof key);
     fn_json_write_string(&work->text, key.text, key.size);
-    fn_json_append_byte(&work->text, ':');
+    fn_buffer_append_byte(&work->text, ':');
     lua_pushlstring(L, key.text, key.size);
     lua_rawget(L, -2);
     write_value(L, work, depth);
     lua_pop(L, 1);
   }
-  fn_json_append_byte(&work->text, '}');
+  fn_buffer_append_byte(&work->text, '}');
   work->names.size = first;
 }
 
@@ -238,7 +238,7 @@ static void write_table(lua_State *L, scratch *work, int depth) {
     size_t size;
     lua_rawgeti(L, -1, 1);
     const char *text = lua_tolstring(L, -1, &size);
-    fn_json_append(&work->text, text, size);
+    fn_buffer_append(&work->text, (fn_span){text, size});
     lua_pop(L, 1);
   } else if (lua_rawlen(L, -1) > 0 || is_marked(L, ARRAY_MARK)) {
     write_array(L, work, depth);
@@ -262,9 +262,9 @@ static void write_value(lua_State *L, scratch *work, int depth) {
     fn_json_write_float(&work->text, lua_tonumber(L, -1));
   } else if (type == LUA_TBOOLEAN) {
     const char *word = lua_toboolean(L, -1) ? "true" : "false";
-    fn_json_append(&work->text, word, strlen(word));
+    fn_buffer_append(&work->text, (fn_span){word, strlen(word)});
   } else if (type == LUA_TNIL || (type == LUA_TLIGHTUSERDATA && !lua_touserdata(L, -1))) {
-    fn_json_append(&work->text, "null", 4);
+    fn_buffer_append(&work->text, FN_SPAN("null"));
   } else {
     luaL_error(L, "cannot encode a %s", luaL_typename(L, -1));
   }

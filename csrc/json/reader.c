@@ -152,10 +152,10 @@ fn_json_token fn_json_next(fn_json_reader *reader) {
 }
 
 /* Appends what the escape at `at` stands for, and returns its end. */
-static const char *unescape_one(const char *at, fn_json_buffer *out) {
+static const char *unescape_one(const char *at, fn_buffer *out) {
   int unit = code_unit(at);
   if (unit < 0) {
-    fn_json_append_byte(out, ESCAPED[strchr(ESCAPES, at[1]) - ESCAPES]);
+    fn_buffer_append_byte(out, ESCAPED[strchr(ESCAPES, at[1]) - ESCAPES]);
     return at + 2;
   }
   int low = unit >> 10 == 0xd800 >> 10 ? code_unit(at + 6) : -1;
@@ -167,10 +167,10 @@ static const char *unescape_one(const char *at, fn_json_buffer *out) {
   return at + 6;
 }
 
-static void append_text(const char *at, const char *end, bool unescape, fn_json_buffer *out) {
+static void append_text(const char *at, const char *end, bool unescape, fn_buffer *out) {
   for (;;) {
     const char *stop = fn_json_skip_plain(at, end);
-    fn_json_append(out, at, (size_t)(stop - at));
+    fn_buffer_append(out, (fn_span){at, (size_t)(stop - at)});
     if (stop == end) return;
     at = stop + 1;
     if ((unsigned char)*stop >= 0x80) {
@@ -178,23 +178,23 @@ static void append_text(const char *at, const char *end, bool unescape, fn_json_
     } else if (unescape) {
       at = unescape_one(stop, out);
     } else {
-      fn_json_append_byte(out, *stop);
+      fn_buffer_append_byte(out, *stop);
     }
   }
 }
 
-void fn_json_unescape(const fn_json_reader *reader, fn_json_buffer *out) {
+void fn_json_unescape(const fn_json_reader *reader, fn_buffer *out) {
   append_text(reader->token + 1, reader->at - 1, true, out);
 }
 
-bool fn_json_copy_value(fn_json_reader *reader, fn_json_buffer *out) {
+bool fn_json_copy_value(fn_json_reader *reader, fn_buffer *out) {
   int depth = reader->depth;
   do {
     fn_json_state before = reader->depth > depth ? reader->state : FN_JSON_WANT_VALUE;
     fn_json_token token = fn_json_next(reader);
     if (token == FN_JSON_ERROR) return false;
-    if (before == FN_JSON_WANT_COLON) fn_json_append_byte(out, ':');
-    if (before == FN_JSON_WANT_MORE && token != FN_JSON_CLOSE) fn_json_append_byte(out, ',');
+    if (before == FN_JSON_WANT_COLON) fn_buffer_append_byte(out, ':');
+    if (before == FN_JSON_WANT_MORE && token != FN_JSON_CLOSE) fn_buffer_append_byte(out, ',');
     append_text(reader->token, reader->at, false, out);
   } while (reader->depth > depth);
   return true;

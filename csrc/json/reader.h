@@ -1,7 +1,7 @@
 /* Splits JSON (RFC 8259) into tokens and checks its grammar, in one pass and without allocating. */
 #pragma once
 
-#include "json/buffer.h"
+#include "net/buffer.h"
 
 enum { FN_JSON_MAX_DEPTH = 512 };
 
@@ -44,10 +44,10 @@ void fn_json_reader_init(fn_json_reader *reader, const char *text, size_t size);
 fn_json_token fn_json_next(fn_json_reader *reader);
 
 /* Appends what the last string stands for. Invalid UTF-8 and lone surrogates become U+FFFD. */
-void fn_json_unescape(const fn_json_reader *reader, fn_json_buffer *out);
+void fn_json_unescape(const fn_json_reader *reader, fn_buffer *out);
 
 /* Reads the next value and appends it as it is spelled, less its white space. Returns false on an error. */
-bool fn_json_copy_value(fn_json_reader *reader, fn_json_buffer *out);
+bool fn_json_copy_value(fn_json_reader *reader, fn_buffer *out);
 
 /* Writes the error, with its line and column, into `message`. */
 void fn_json_describe_error(const fn_json_reader *reader, char *message, size_t size);

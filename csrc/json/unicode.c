@@ -14,11 +14,11 @@ size_t fn_utf8_sequence(const char *at, const char *end) {
   return overlong || no_character ? 0 : size;
 }
 
-void fn_utf8_append(fn_json_buffer *out, uint32_t code_point) {
+void fn_utf8_append(fn_buffer *out, uint32_t code_point) {
   static const unsigned char leads[] = {0, 0xc0, 0xe0, 0xf0};
   int trailing = (code_point >= 0x80) + (code_point >= 0x800) + (code_point >= 0x10000);
-  fn_json_append_byte(out, (char)(leads[trailing] | code_point >> (6 * trailing)));
-  while (trailing-- > 0) fn_json_append_byte(out, (char)(0x80 | (code_point >> (6 * trailing) & 0x3f)));
+  fn_buffer_append_byte(out, (char)(leads[trailing] | code_point >> (6 * trailing)));
+  while (trailing-- > 0) fn_buffer_append_byte(out, (char)(0x80 | (code_point >> (6 * trailing) & 0x3f)));
 }
 
 const char *fn_json_skip_plain(const char *at, const char *end) {

@@ -27,6 +27,14 @@ void fn_buffer_append_decimal(fn_buffer *buffer, uint64_t number);
 void fn_buffer_reset(fn_buffer *buffer);
 void fn_buffer_free(fn_buffer *buffer);
 
+static inline void fn_buffer_append_byte(fn_buffer *buffer, char byte) {
+  if (buffer->size < buffer->capacity && !buffer->failed) {
+    buffer->data[buffer->size++] = byte;
+  } else {
+    fn_buffer_append(buffer, (fn_span){&byte, 1});
+  }
+}
+
 static inline fn_span fn_buffer_span(const fn_buffer *buffer) {
   return (fn_span){buffer->data ? buffer->data : "", buffer->size};
 }
