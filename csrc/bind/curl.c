@@ -24,7 +24,7 @@ static void unpin(request_state *state) {
 }
 
 static int push_bytes(lua_State *L, void *data) {
-  const fn_curl_bytes *bytes = data;
+  const fn_span *bytes = data;
   lua_pushlstring(L, bytes->data, bytes->size);
   return 1;
 }
@@ -47,7 +47,7 @@ static void on_open(void *owner) {
   fn_callback_finish(state->loop, &state->on_open, NULL, NULL);
 }
 
-static void on_data(void *owner, fn_curl_bytes bytes) {
+static void on_data(void *owner, fn_span bytes) {
   const request_state *state = owner;
   fn_callback_call(state->loop, state->on_data, push_bytes, &bytes);
 }
@@ -78,8 +78,8 @@ static int l_client_close(lua_State *L) {
 }
 
 /* The request table, argument 1, keeps the string alive. */
-static fn_curl_bytes bytes_field(lua_State *L, const char *name) {
-  fn_curl_bytes bytes = {0};
+static fn_span bytes_field(lua_State *L, const char *name) {
+  fn_span bytes = {0};
   lua_pushstring(L, name);
   int type = lua_rawget(L, 1);
   if (type != LUA_TNIL && type != LUA_TSTRING) luaL_error(L, "field '%s' must be a string", name);
@@ -89,7 +89,7 @@ static fn_curl_bytes bytes_field(lua_State *L, const char *name) {
 }
 
 static const char *text_field(lua_State *L, const char *name) {
-  fn_curl_bytes text = bytes_field(L, name);
+  fn_span text = bytes_field(L, name);
   if (text.data && strlen(text.data) != text.size) luaL_error(L, "field '%s' holds a zero byte", name);
   return text.data;
 }

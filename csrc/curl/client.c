@@ -41,10 +41,8 @@ void fn_transfer_cancel(fn_transfer *transfer) {
 
 static void finish(fn_transfer *transfer) {
   detach(transfer);
-  fn_curl_reply reply = {transfer->error,
-                         transfer->status,
-                         {transfer->head.data, transfer->head.size},
-                         {transfer->body.data, transfer->body.size}};
+  fn_curl_reply reply = {transfer->error, transfer->status, fn_buffer_span(&transfer->head),
+                         fn_buffer_span(&transfer->body)};
   transfer->events->done(transfer->owner, &reply);
   fn_transfer_free(transfer);
 }
@@ -57,10 +55,10 @@ static void deliver_next(fn_transfer *transfer) {
     if (transfer->hijack && !transfer->done) curl_easy_pause(transfer->easy, CURLPAUSE_CONT);
     transfer->events->open(transfer->owner);
   } else if (streams && transfer->body.size > 0) {
-    fn_curl_buffer body = transfer->body;
-    transfer->body = (fn_curl_buffer){0};
-    transfer->events->data(transfer->owner, (fn_curl_bytes){body.data, body.size});
-    free(body.data);
+    fn_buffer body = transfer->body;
+    transfer->body = (fn_buffer){0};
+    transfer->events->data(transfer->owner, fn_buffer_span(&body));
+    fn_buffer_free(&body);
   } else if (transfer->done) {
     finish(transfer);
   } else {

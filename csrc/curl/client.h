@@ -8,19 +8,16 @@
 #include <stdint.h>
 #include <uv.h>
 
+#include "net/buffer.h"
+
 typedef struct fn_curl fn_curl;
 typedef struct fn_transfer fn_transfer;
-
-typedef struct {
-  const char *data;
-  size_t size;
-} fn_curl_bytes;
 
 /* Everything is copied. Only `method` and `url` must be set. */
 typedef struct {
   const char *method, *url;
-  fn_curl_bytes headers; /* lines in libcurl's syntax, each ended by "\n" */
-  fn_curl_bytes body;
+  fn_span headers; /* lines in libcurl's syntax, each ended by "\n" */
+  fn_span body;
   const char *file; /* sent in place of `body` */
   const char *unix_socket;
   const char *proxy;           /* in place of the one that the variables name; no_proxy still applies */
@@ -34,13 +31,13 @@ typedef struct {
 typedef struct {
   const char *error; /* NULL if the reply came whole */
   int status;        /* 0 if no head came */
-  fn_curl_bytes head, body;
+  fn_span head, body;
 } fn_curl_reply;
 
 /* Arguments are valid during the call. The transfer is gone when `done` is called. */
 typedef struct {
   void (*open)(void *owner); /* a 2xx head has come; only with `stream` */
-  void (*data)(void *owner, fn_curl_bytes bytes);
+  void (*data)(void *owner, fn_span bytes);
   void (*done)(void *owner, fn_curl_reply *reply);
 } fn_curl_events;
 

@@ -7,28 +7,14 @@
 
 enum { MAX_HEAD_SIZE = 256 * 1024 };
 
-static bool append(fn_curl_buffer *buffer, const char *data, size_t size) {
-  if (size == 0) return true;
-  if (size > buffer->capacity - buffer->size) {
-    size_t capacity = 2 * buffer->size + size;
-    char *grown = realloc(buffer->data, capacity);
-    if (!grown) return false;
-    buffer->data = grown;
-    buffer->capacity = capacity;
-  }
-  memcpy(buffer->data + buffer->size, data, size);
-  buffer->size += size;
-  return true;
-}
-
 /* Returns what libcurl's write callbacks do: anything but `size` ends the transfer. */
-static size_t keep(fn_transfer *transfer, fn_curl_buffer *buffer, uint64_t limit, const char *data,
-                   size_t size) {
+static size_t keep(fn_transfer *transfer, fn_buffer *buffer, uint64_t limit, const char *data, size_t size) {
   if (size > limit - buffer->size) {
     transfer->error = "the reply is too large";
-  } else if (!append(buffer, data, size)) {
-    transfer->error = "out of memory";
+    return 0;
   }
+  fn_buffer_append(buffer, (fn_span){data, size});
+  if (buffer->failed) transfer->error = "out of memory";
   return transfer->error ? 0 : size;
 }
 
@@ -94,7 +80,7 @@ static bool is_idempotent(const char *method) {
   return false;
 }
 
-static int set_headers(fn_transfer *transfer, fn_curl_bytes lines) {
+static int set_headers(fn_transfer *transfer, fn_span lines) {
   while (lines.size > 0) {
     const char *end = memchr(lines.data, '\n', lines.size);
     if (!end) return -EINVAL;
@@ -104,7 +90,7 @@ static int set_headers(fn_transfer *transfer, fn_curl_bytes lines) {
     free(line);
     if (!longer) return -ENOMEM;
     transfer->headers = longer;
-    lines = (fn_curl_bytes){end + 1, lines.size - size - 1};
+    lines = fn_span_from(lines, size + 1);
   }
   curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->headers);
   return 0;
@@ -126,7 +112,8 @@ static int open_upload(fn_transfer *transfer, const fn_curl_request *request) {
 static int set_body(fn_transfer *transfer, const fn_curl_request *request) {
   CURL *easy = transfer->easy;
   if (!request->file && !request->body.data) return 0;
-  if (!append(&transfer->sent, request->body.data, request->body.size)) return -ENOMEM;
+  fn_buffer_append(&transfer->sent, request->body);
+  if (transfer->sent.failed) return -ENOMEM;
   transfer->upload_size = (curl_off_t)request->body.size;
   if (request->file || request->hijack) {
     int result = open_upload(transfer, request);
@@ -205,8 +192,8 @@ void fn_transfer_free(fn_transfer *transfer) {
   curl_easy_cleanup(transfer->easy);
   curl_slist_free_all(transfer->headers);
   if (transfer->upload) (void)fclose(transfer->upload);
-  free(transfer->sent.data);
-  free(transfer->head.data);
-  free(transfer->body.data);
+  fn_buffer_free(&transfer->sent);
+  fn_buffer_free(&transfer->head);
+  fn_buffer_free(&transfer->body);
   free(transfer);
 }

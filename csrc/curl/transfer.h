@@ -7,11 +7,6 @@
 
 #include "curl/client.h"
 
-typedef struct {
-  char *data;
-  size_t size, capacity;
-} fn_curl_buffer;
-
 struct fn_transfer {
   fn_curl *client;
   const fn_curl_events *events;
@@ -20,7 +15,7 @@ struct fn_transfer {
   struct curl_slist *headers;
   FILE *upload;
   curl_off_t upload_size;
-  fn_curl_buffer sent, head, body;
+  fn_buffer sent, head, body;
   uint64_t max_size;
   int status;
   bool stream, hijack;
