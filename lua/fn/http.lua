@@ -4,6 +4,7 @@ local address = require "fn.config.address"
 local arguments = require "fn.script.arguments"
 local errors = require "fn.errors"
 local json = require "fn.json"
+local tables = require "fn.tables"
 local task = require "fn.task"
 local transfer = require "fn.transfer"
 local units = require "fn.config.units"
@@ -139,10 +140,7 @@ end
 ---@return fun(url: string, options?: fn.HttpOptions): fn.HttpReply?, string?
 local function shorthand(method)
   return function(url, options)
-    local merged = {}
-    for name, value in pairs(arguments.typed("fn.http: options", options or {}, "table")) do
-      merged[name] = value
-    end
+    local merged = tables.merge(arguments.typed("fn.http: options", options or {}, "table"))
     merged.method, merged.url = method, url
     return M.request(merged)
   end

@@ -16,6 +16,19 @@ function M.same(a, b)
   return true
 end
 
+---A new table with the fields of all. Later ones win.
+---@param ... table?
+---@return table
+function M.merge(...)
+  local merged = {}
+  for i = 1, select("#", ...) do
+    for key, value in pairs(select(i, ...) or {}) do
+      merged[key] = value
+    end
+  end
+  return merged
+end
+
 ---@param words string separated by white space
 ---@return table<string, true>
 function M.set_of(words)

@@ -1,6 +1,7 @@
 -- Internal. All that shapes a function's containers, worked out once for each version of it.
 local annotations = require "fn.agent.annotations"
 local json = require "fn.json"
+local tables = require "fn.tables"
 
 local M = {}
 
@@ -21,18 +22,6 @@ M.SOCKET_MOUNT = "/tmp/iofs"
 ---@field start_timeout number
 ---@field stream boolean
 
----@param ... table<string, string> later ones win
----@return table<string, string>
-local function merge(...)
-  local merged = {}
-  for _, map in ipairs { ... } do
-    for key, value in pairs(map) do
-      merged[key] = value
-    end
-  end
-  return merged
-end
-
 ---@param app fn.App
 ---@param fn fn.Fn
 ---@param settings fn.Settings
@@ -41,7 +30,7 @@ function M.new(app, fn, settings)
   local tuning, err = annotations.read(app.annotations, fn.annotations)
   if not tuning then return nil, err end
   local caps = settings.agent
-  local env = merge(app.config, fn.config, {
+  local env = tables.merge(app.config, fn.config, {
     FN_LISTENER = ("unix:%s/lsnr.sock"):format(M.SOCKET_MOUNT),
     FN_FORMAT = "http-stream",
     FN_APP_ID = app.id,
@@ -61,7 +50,7 @@ function M.new(app, fn, settings)
     -- updated_at tells us of an update made on another node, after which the image may be another.
     key = json.encode {
       env,
-      merge(app.annotations_json, fn.annotations_json),
+      tables.merge(app.annotations_json, fn.annotations_json),
       { fn.image, fn.updated_at or "", app.syslog_url or "", fn.timeout, fn.idle_timeout, cpus, tmpfs_size },
     },
     env = env,

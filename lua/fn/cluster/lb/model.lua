@@ -4,22 +4,12 @@ local core = require "fn.core"
 local hooks = require "fn.cluster.hooks"
 local json = require "fn.json"
 local record = require "fn.model.record"
+local tables = require "fn.tables"
 local timestamp = require "fn.model.timestamp"
 
 local MODEL =
   '{"id":"%s","type":"%s","method":%s,"url":%s,"headers":%s,"created_at":"%s","started_at":"%s",%s'
 local NO_TRIGGER = {}
-
----@param under table<string, string>
----@param over table<string, string>
----@return table<string, string>
-local function overlay(under, over)
-  local merged = record.copy(under)
-  for key, value in pairs(over) do
-    merged[key] = value
-  end
-  return merged
-end
 
 ---@param source fn.Record
 ---@return table
@@ -34,7 +24,7 @@ end
 ---@param trigger fn.Trigger?
 ---@return string members those that every call of the function has, and the closing brace
 local function describe(app, fn, trigger)
-  local config = overlay(app.config, fn.config)
+  local config = tables.merge(app.config, fn.config)
   config.FN_APP_ID, config.FN_FN_ID, config.FN_MEMORY, config.FN_TYPE =
     app.id, fn.id, tostring(fn.memory), "sync"
   local model = json.encode {
@@ -49,7 +39,7 @@ local function describe(app, fn, trigger)
     idle_timeout = fn.idle_timeout,
     syslog_url = app.syslog_url,
     config = config,
-    annotations = annotations.spelled(overlay(app.annotations_json, fn.annotations_json)),
+    annotations = annotations.spelled(tables.merge(app.annotations_json, fn.annotations_json)),
     completed_at = timestamp.UNSET,
     -- For our own runners; Fn's ignore it.
     fnserver = { app = as_stored(app), fn = as_stored(fn), trigger = trigger and as_stored(trigger) },

@@ -12,20 +12,6 @@ M.ERROR = {
   properties = { message = M.STRING, detail = M.STRING },
 }
 
----A new table with the fields of both. Those of `more` win.
----@param base table
----@param more? table
----@return table
-function M.merge(base, more)
-  local merged = {}
-  for _, fields in ipairs { base, more } do
-    for key, value in pairs(fields) do
-      merged[key] = value
-    end
-  end
-  return merged
-end
-
 ---@param name string of a schema in any group
 ---@return table schema
 function M.ref(name) return { ["$ref"] = "#/components/schemas/" .. name } end

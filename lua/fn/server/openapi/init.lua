@@ -1,6 +1,7 @@
 -- Internal. The OpenAPI description of the routes that a node serves, put together from a module per group.
 local describe = require "fn.server.openapi.describe"
 local router = require "fn.server.router"
+local tables = require "fn.tables"
 local version = require "fn.version"
 
 ---The modules in this folder that return an fn.RouteGroup.
@@ -22,9 +23,9 @@ function M.gather()
   for _, name in ipairs(GROUPS) do
     local group = require("fn.server.openapi." .. name) ---@type fn.RouteGroup
     for key, operation in pairs(group.operations) do
-      operations[key] = describe.merge(operation, { tags = { group.tag } })
+      operations[key] = tables.merge(operation, { tags = { group.tag } })
     end
-    schemas = describe.merge(schemas, group.schemas)
+    schemas = tables.merge(schemas, group.schemas)
   end
   return operations, schemas
 end
@@ -55,8 +56,8 @@ local function complete(route, operation)
     common["401"] = describe.error "A token is required, and none or an unknown one was sent."
     common["403"] = describe.error "The token lacks the scope, or a web page may not send this."
   end
-  added.responses = describe.merge(common, operation.responses)
-  return path, describe.merge(operation, added)
+  added.responses = tables.merge(common, operation.responses)
+  return path, tables.merge(operation, added)
 end
 
 ---@param routes fn.Route[]

@@ -1,5 +1,6 @@
 -- Internal. Describes the routes that call functions.
 local describe = require "fn.server.openapi.describe"
+local tables = require "fn.tables"
 
 local BYTES = { type = "string", format = "binary" }
 local CALL_ID = { ["Fn-Call-Id"] = { description = "The ID of the call.", schema = describe.STRING } }
@@ -7,7 +8,7 @@ local PAYLOAD = describe.content("What the function gets.", "*/*", BYTES)
 
 ---@param response table
 ---@return table
-local function of_call(response) return describe.merge(response, { headers = CALL_ID }) end
+local function of_call(response) return tables.merge(response, { headers = CALL_ID }) end
 
 local operations = {}
 
@@ -45,11 +46,11 @@ local TAKES_BODY = { Post = true, Put = true, Patch = true }
 for method in ("Get Post Put Patch Delete Head Options Trace"):gmatch "%S+" do
   local operation =
     { requestBody = TAKES_BODY[method] and PAYLOAD, responses = { default = of_call(TRIGGER_REPLY) } }
-  operations[method:upper() .. " /t/:app_name"] = describe.merge(operation, {
+  operations[method:upper() .. " /t/:app_name"] = tables.merge(operation, {
     operationId = "triggerRoot" .. method,
     summary = "Call the fn of the trigger whose source is /",
   })
-  operations[method:upper() .. " /t/:app_name/*source"] = describe.merge(operation, {
+  operations[method:upper() .. " /t/:app_name/*source"] = tables.merge(operation, {
     operationId = "trigger" .. method,
     summary = "Call the fn of the trigger whose source matches",
   })

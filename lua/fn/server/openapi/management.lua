@@ -1,7 +1,8 @@
 -- Internal. Describes the routes of apps, fns and triggers.
 local describe = require "fn.server.openapi.describe"
+local tables = require "fn.tables"
 
-local STRING, merge, ref = describe.STRING, describe.merge, describe.ref
+local STRING, merge, ref = describe.STRING, tables.merge, describe.ref
 
 local ID = { type = "string", minLength = 1 }
 local TIME = { type = "string", format = "date-time" }
@@ -129,7 +130,7 @@ local function add_schemas(name, kind)
   group.schemas[name] = {
     type = "object",
     required = { "id", "created_at", "updated_at", table.unpack(kind.required) },
-    properties = merge(merge(given, kind.filled), { id = ID, created_at = TIME, updated_at = TIME }),
+    properties = merge(given, kind.filled, { id = ID, created_at = TIME, updated_at = TIME }),
   }
   group.schemas[name .. "Page"] = {
     type = "object",

@@ -1,5 +1,6 @@
 -- Internal. Describes call records, the node's status and the dashboard.
 local describe = require "fn.server.openapi.describe"
+local tables = require "fn.tables"
 
 local STRING, query, ref = describe.STRING, describe.query, describe.ref
 local INTEGER, NUMBER, TIME =
@@ -9,7 +10,7 @@ local function list_of(schema) return { type = "array", items = schema } end
 local function object(required, properties)
   return { type = "object", required = required, properties = properties }
 end
-local function noted(schema, description) return describe.merge(schema, { description = description }) end
+local function noted(schema, description) return tables.merge(schema, { description = description }) end
 
 local ABSENT = describe.error "This node keeps no records: it is an api node, or they are turned off."
 local UNKNOWN = describe.error "There is no such call, function or app."
@@ -49,7 +50,7 @@ local CALL = {
   peak_memory = noted(INTEGER, "Bytes, since the container started."),
 }
 
-local LOGGED_CALL = describe.merge(CALL, {
+local LOGGED_CALL = tables.merge(CALL, {
   log = STRING,
   log_offset = noted(INTEGER, "How many bytes of the call's output came before `log`."),
 })
