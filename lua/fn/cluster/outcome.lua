@@ -1,6 +1,7 @@
 -- Internal. A call's reply and outcome as the runner protocol carries them, in both directions.
 local core = require "fn.core"
 local errors = require "fn.errors"
+local headers = require "fn.headers"
 local strings = require "fn.strings"
 local timestamp = require "fn.model.timestamp"
 
@@ -28,8 +29,8 @@ function M.text(text) return (strings.as_utf8(text):gsub("\0", "?")) end
 ---@return {key: string, value: string}[]
 function M.header_list(block)
   local list = {}
-  for key, value in block:gmatch "([^:]+): ([^\r]*)\r\n" do
-    list[#list + 1] = { key = key, value = value }
+  for i, field in ipairs(headers.list(block)) do
+    list[i] = { key = field[1], value = field[2] }
   end
   return list
 end

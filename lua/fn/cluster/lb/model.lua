@@ -1,6 +1,7 @@
 -- Internal. Writes the message that offers a call to a runner, with the call model in it.
 local annotations = require "fn.model.annotations"
 local core = require "fn.core"
+local headers = require "fn.headers"
 local hooks = require "fn.cluster.hooks"
 local json = require "fn.json"
 local record = require "fn.model.record"
@@ -66,7 +67,8 @@ end
 ---@return table<string, string[]> headers as the function will get them
 local function headers_of(call)
   local map = {}
-  for name, value in core.headers.for_function(call.headers, call.gateway):gmatch "([^:]+): ([^\r]*)\r\n" do
+  for _, field in ipairs(headers.list(core.headers.for_function(call.headers, call.gateway))) do
+    local name, value = field[1], field[2]
     if map[name] then
       table.insert(map[name], value)
     else
