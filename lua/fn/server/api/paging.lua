@@ -6,7 +6,8 @@ local errors = require "fn.errors"
 local M = {}
 
 local DEFAULT_SIZE, MAX_SIZE = 30, 100
-local BAD_CURSOR = errors.new(400, "Invalid cursor", { hint = "cursor: expected the next_cursor of a page" })
+
+M.BAD_CURSOR = errors.new(400, "Invalid cursor", { hint = "cursor: expected the next_cursor of a page" })
 
 ---@param per_page string?
 ---@return integer
@@ -20,7 +21,7 @@ end
 function M.position(cursor)
   if not cursor then return nil end
   local text = base64.decode(cursor)
-  if not text then return nil, BAD_CURSOR end
+  if not text then return nil, M.BAD_CURSOR end
   -- Any bytes are a place among the names, but a database takes only text.
   text = text:match "^[^\0]*"
   local _, invalid_at = utf8.len(text)
