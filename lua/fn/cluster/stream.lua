@@ -9,7 +9,7 @@ local STALLED = errors.new(408, "the peer has stalled")
 local M = {}
 
 ---gRPC's status codes.
-M.OK, M.UNKNOWN, M.INVALID_ARGUMENT, M.DEADLINE_EXCEEDED = 0, 2, 3, 4
+M.OK, M.UNKNOWN, M.DEADLINE_EXCEEDED = 0, 2, 4
 M.RESOURCE_EXHAUSTED, M.UNIMPLEMENTED, M.INTERNAL = 8, 12, 13
 
 ---How a server ends a call that it could not read, by the code of the failure.
