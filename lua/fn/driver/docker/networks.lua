@@ -32,7 +32,7 @@ end
 function Networks:candidates(job)
   local lending = {}
   for _, name in ipairs(self.pool and self.settings.prefork.networks or {}) do
-    if self.pool:can_lend(name, job.app_id) then lending[#lending + 1] = name end
+    if self.pool:find_or_renew(name, job.app_id) then lending[#lending + 1] = name end
   end
   return lending[1] and lending or self.settings.containers.networks
 end

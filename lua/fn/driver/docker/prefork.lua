@@ -146,11 +146,11 @@ end
 ---Where only other apps' namespaces are free, one is renewed for the next container to ask.
 ---@param network? string
 ---@param app? string
----@return boolean
-function Prefork:can_lend(network, app)
+---@return fn.docker.Holder? usable
+function Prefork:find_or_renew(network, app)
   local usable, foreign = self:find(network, app)
   if foreign and not usable then self:renew(foreign) end
-  return usable ~= nil
+  return usable
 end
 
 ---@param network? string nil for the engine's default
@@ -158,8 +158,9 @@ end
 ---@param on_lost fun() called if the holder dies during the loan
 ---@return fn.docker.Placement?
 function Prefork:lend(network, app, on_lost)
-  if not self:can_lend(network, app) then return nil end
-  local holder, loan = assert((self:find(network, app))), { on_lost = on_lost }
+  local holder = self:find_or_renew(network, app)
+  if not holder then return nil end
+  local loan = { on_lost = on_lost }
   holder.state, holder.app, holder.loan = "lent", app, loan
   return {
     mode = "container:" .. holder.container.name,
