@@ -1,6 +1,7 @@
 -- Internal. How much memory and CPU this host has for containers, and how busy it is.
 local errors = require "fn.errors"
 local hierarchies = require "fn.driver.hierarchies"
+local kernel_files = require "fn.kernel_files"
 local task = require "fn.task"
 local uv = require "luv"
 
@@ -19,7 +20,7 @@ local SAMPLE_MS, STALE_MS = 100, 1000
 ---@param pattern? string
 ---@return number? number nil if there is no such file, or it says "max"
 local function read_number(path, pattern)
-  return tonumber((hierarchies.read(path) or ""):match(pattern or "^%d+") or "")
+  return tonumber((kernel_files.read(path) or ""):match(pattern or "^%d+") or "")
 end
 
 ---@param quota number?
@@ -67,7 +68,7 @@ end
 ---@param root string
 ---@return integer
 local function count_processors(root)
-  local _, count = ("\n" .. (hierarchies.read(root .. "/proc/cpuinfo") or "")):gsub("\nprocessor%s", "")
+  local _, count = ("\n" .. (kernel_files.read(root .. "/proc/cpuinfo") or "")):gsub("\nprocessor%s", "")
   return count > 0 and count or uv.available_parallelism()
 end
 

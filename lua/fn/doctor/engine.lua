@@ -2,7 +2,7 @@
 local clients = require "fn.driver.docker.client"
 local engine = require "fn.driver.docker.engine"
 local errors = require "fn.errors"
-local hierarchies = require "fn.driver.hierarchies"
+local kernel_files = require "fn.kernel_files"
 local task = require "fn.task"
 local trial = require "fn.doctor.trial"
 
@@ -36,7 +36,7 @@ end
 ---@param refused boolean? as the trial found
 ---@param findings fn.Findings
 local function examine_selinux(traits, refused, findings)
-  local enforcing = hierarchies.read "/sys/fs/selinux/enforce" == "1"
+  local enforcing = kernel_files.read "/sys/fs/selinux/enforce" == "1"
   if not traits.selinux and not enforcing then
     findings:ok("SELinux", "it does not confine containers here")
   elseif refused == nil then

@@ -1,5 +1,5 @@
 -- Internal. An image of this executable and its libraries, so that a container can be tried with no registry.
-local hierarchies = require "fn.driver.hierarchies"
+local kernel_files = require "fn.kernel_files"
 local scratch = require "fn.doctor.scratch"
 local task = require "fn.task"
 local uv = require "luv"
@@ -29,7 +29,7 @@ end
 ---@return table<string, string> paths on this host, by the file's name in the image
 local function list_files()
   local executable = assert(uv.exepath())
-  local loader = (hierarchies.read "/proc/self/maps" or ""):match " (/[^\n]*/ld%-[^/\n]*)\n"
+  local loader = (kernel_files.read "/proc/self/maps" or ""):match " (/[^\n]*/ld%-[^/\n]*)\n"
   local files = { fnserver = executable, loader = loader }
   for name, path in
     (loader and output_of(loader, { "--list", executable }) or ""):gmatch "\t([^/%s]+) => (/[^\n]*) %("

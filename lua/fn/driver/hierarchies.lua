@@ -1,38 +1,14 @@
 -- Internal. Where a process's cgroups are in the file system, on v1, v2 and hybrid hosts.
-local fs = require "fn.task.uv"
-local task = require "fn.task"
-local uv = require "luv"
+local kernel_files = require "fn.kernel_files"
 
 local M = {}
-
-local READ_BYTES = 65536
 
 ---@class fn.CgroupPlace
 ---@field path string as /proc/PID/cgroup names it
 ---@field folder string
 ---@field mount string the highest of its ancestors that can be seen
 
----@param request function
----@param ... any
----@return any, string?
-local function call_now(request, ...) return request(...) end
-
----Reads a file of /proc or /sys. Those can wait for a lock in the kernel, so a task does it off the loop.
----@param path string
----@return string?, string?
-function M.read(path)
-  local call = task.current() and function(...) return task.shield(fs.call, ...) end or call_now
-  local fd, why = call(uv.fs_open, path, "r", 0)
-  if not fd then return nil, why end
-  local pieces = {}
-  local piece
-  repeat
-    piece, why = call(uv.fs_read, fd, READ_BYTES, -1)
-    pieces[#pieces + 1] = piece
-  until not piece or piece == ""
-  uv.fs_close(fd)
-  return piece and table.concat(pieces), why
-end
+M.read = kernel_files.read
 
 ---@param field string of mountinfo, which writes a space as \040
 ---@return string
@@ -77,9 +53,9 @@ end
 ---@return table<string, fn.CgroupPlace>? places by v1 controller; v2's is under "unified"
 ---@return string? why
 function M.locate(pid, root)
-  local memberships, why = M.read(("%s/proc/%s/cgroup"):format(root, pid))
+  local memberships, why = kernel_files.read(("%s/proc/%s/cgroup"):format(root, pid))
   if not memberships then return nil, why end
-  local mountinfo, why_not = M.read(root .. "/proc/self/mountinfo")
+  local mountinfo, why_not = kernel_files.read(root .. "/proc/self/mountinfo")
   if not mountinfo then return nil, why_not end
   local mounts, places = parse_mounts(mountinfo), {}
   for controllers, path in memberships:gmatch "%d+:([^:\n]*):([^\n]*)" do
