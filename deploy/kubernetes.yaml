@@ -16,8 +16,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # The pause before the signal, timeouts.shutdown, and the removal of containers.
-      terminationGracePeriodSeconds: 420
+      # The pause before the signal, timeouts.shutdown for calls and again for hooks, and the removal of containers.
+      terminationGracePeriodSeconds: 780
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -101,8 +101,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # The pause before the signal, timeouts.shutdown, and the removal of containers.
-      terminationGracePeriodSeconds: 420
+      # The pause before the signal, timeouts.shutdown for calls and again for hooks, and the removal of containers.
+      terminationGracePeriodSeconds: 780
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -191,8 +191,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # The pause before the signal, timeouts.shutdown, and the removal of containers.
-      terminationGracePeriodSeconds: 420
+      # The pause before the signal, timeouts.shutdown for calls and again for hooks, and the removal of containers.
+      terminationGracePeriodSeconds: 780
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

@@ -6,8 +6,8 @@ x-node: &node
   restart: unless-stopped
   read_only: true
   cap_drop: [ALL]
-  # timeouts.shutdown, and a minute to remove containers.
-  stop_grace_period: 7m
+  # timeouts.shutdown for calls, the same again for background hooks, and a minute to remove containers.
+  stop_grace_period: 13m
   # Swarm replaces a task that fails this, so it must not depend on the other services, as /readyz does.
   healthcheck:
     test: [CMD, fnserver, ping]

@@ -101,6 +101,7 @@ return {
     default = "6m",
     env = "FN_SHUTDOWN_TIMEOUT",
     env_unit = "duration",
-    doc = "How long accepted calls and their hooks may take after SIGINT or SIGTERM. A second signal ends it.",
+    doc = "How long accepted calls may take after SIGINT or SIGTERM; background hooks then get as long again. "
+      .. "A second signal ends it.",
   },
 }
