@@ -121,7 +121,7 @@ function Trial:examine_cgroup()
   if frozen then return self.findings:ok(CGROUPS, "a container was frozen and thawed through its cgroup") end
   self.findings:warn(
     CGROUPS,
-    ("containers will be frozen through the engine, which adds about 15 ms to the next call: %s"):format(why),
+    ("containers will be frozen through the engine, which slows the next call: %s"):format(why),
     "run the server as root on the engine's host; in a container, with --pid=host, --cgroupns=host and "
       .. "/sys/fs/cgroup mounted writable"
   )

@@ -92,7 +92,7 @@ function Control:freeze()
   end
   -- Said here and not at the start, where a container that exits at once has no cgroup either.
   self:say_once(
-    "containers are frozen through the engine, which adds about 15 ms to the next call",
+    "containers are frozen through the engine, which slows the next call",
     self.group and "their cgroups cannot be written" or self.unmeasured_because
   )
   self.frozen_by = "engine"
