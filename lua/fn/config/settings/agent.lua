@@ -42,7 +42,8 @@ return {
     env = "FN_MAX_PARALLEL_STARTS",
     min = 1,
     shown_default = "2 per processor",
-    doc = "Containers that the engine is asked to create and start at one time.",
+    doc = "Containers that the engine is asked to create and start at one time. "
+      .. "The default heeds a CPU quota on the server only with libuv 1.49 or later.",
   },
   {
     key = "agent.max_containers",
