@@ -39,7 +39,7 @@ return {
     default = docker_folder,
     env = "DOCKER_CONFIG",
     shown_default = "`$HOME/.docker`",
-    doc = "The folder of `config.json`, the first file that is tried for registry credentials unless `images.auth` is set.",
+    doc = "The folder of `config.json`, tried first for registry credentials unless `images.auth` is set.",
   },
   {
     key = "docker.min_api_version",
