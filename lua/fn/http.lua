@@ -1,8 +1,10 @@
 -- An HTTP client for hooks. A request waits without blocking the server. Redirects are not followed.
 -- `http_proxy`, `https_proxy` and `no_proxy` apply, except to loopback; SSL_CERT_FILE replaces the authorities.
+local address = require "fn.config.address"
 local arguments = require "fn.script.arguments"
 local errors = require "fn.errors"
 local json = require "fn.json"
+local tables = require "fn.tables"
 local task = require "fn.task"
 local transfer = require "fn.transfer"
 local units = require "fn.config.units"
@@ -18,6 +20,7 @@ local M = {}
 ---@field timeout? number|string for the whole request, such as 500 or "5s"; 10 s by default
 ---@field max_size? number|string of the reply's body; 16 MiB by default
 ---@field unix_socket? string connect to this path instead of the URL's host
+---@field proxy? string a URL, in place of the one in `http_proxy` or `https_proxy`
 
 ---@class fn.HttpReply
 ---@field status integer
@@ -35,6 +38,7 @@ local OPTIONS = {
   headers = "table",
   body = "string",
   unix_socket = "string",
+  proxy = "string",
   json = true,
   timeout = true,
   max_size = true,
@@ -95,14 +99,6 @@ local function parse_headers(head)
   return headers
 end
 
----@param url string
----@return boolean
-local function is_loopback(url)
-  local authority = url:match "//([^/?#]*)"
-  local host = authority:gsub("^.*@", ""):gsub(":%d*$", ""):lower()
-  return host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
-end
-
 ---Sends a request. Any status is a reply; a message means that none came. A wrong option raises.
 ---@param options fn.HttpOptions
 ---@return fn.HttpReply? reply, string? message
@@ -131,7 +127,8 @@ function M.request(options)
     headers = headers,
     body = content or NEEDS_LENGTH[method] and "" or nil,
     unix_socket = options.unix_socket,
-    direct = options.unix_socket ~= nil or is_loopback(url),
+    proxy = options.proxy,
+    direct = options.unix_socket ~= nil or address.is_loopback(url:match("//([^/?#]*)"):match "[^@]*$"),
     max_size = max_size,
     ca = os.getenv "SSL_CERT_FILE",
   })
@@ -143,10 +140,7 @@ end
 ---@return fun(url: string, options?: fn.HttpOptions): fn.HttpReply?, string?
 local function shorthand(method)
   return function(url, options)
-    local merged = {}
-    for name, value in pairs(arguments.typed("fn.http: options", options or {}, "table")) do
-      merged[name] = value
-    end
+    local merged = tables.merge(arguments.typed("fn.http: options", options or {}, "table"))
     merged.method, merged.url = method, url
     return M.request(merged)
   end

@@ -3,8 +3,10 @@ local Server = require "spec.support.server"
 local cluster = require "spec.support.cluster"
 local expect = require "spec.support.expect"
 local files = require "spec.support.files"
+local http = require "spec.support.http"
 local metrics = require "spec.support.metrics"
 local socket = require "spec.support.socket"
+local stub_server = require "spec.support.stub"
 local wait = require "spec.support.wait"
 
 local TOKEN = "a-token-for-the-api-node"
@@ -114,6 +116,23 @@ describe("an lb", function()
     assert.same({ 0, 0 }, attempts())
   end)
 
+  it("cuts a streamed reply whose pieces add up to more than the limit", function()
+    local strict <close> = start_lb({ first }, { env = { FN_MAX_RESPONSE_SIZE = 10 } })
+    local headers = { { key = "Content-Type", value = "text/event-stream" } }
+    local piece, runner_side = { data = { data = "123456" } }, nil
+    first.play = function(stream)
+      runner_side = stream
+      stream:send("RunnerMsg", { result_start = { http = { status_code = 200, headers = headers } } })
+      stream:send("RunnerMsg", piece)
+      stream:read()
+    end
+    local client <close> = strict:connect()
+    client:send(http.format("POST", "/invoke/" .. fn.id, { body = "" }))
+    assert(client:read_until "123456\r\n")
+    wait.run(cluster.answer, runner_side, piece, SUCCESS)
+    assert.equal("", client:read(100) or "")
+  end)
+
   it("sends the whole body again after either kind of refusal", function()
     local content = ("abc"):rep(30000)
     for _, refusal in ipairs { refuses, function(stream) stream:finish(503) end } do
@@ -219,6 +238,16 @@ describe("an lb", function()
     assert.same({ api = "failing", runners = "failing" }, lost:request("GET", "/readyz").json.checks)
     expect.error(lost:invoke(fn), 500, "internal server error")
     lost:logged("the api node answered", "401")
+  end)
+
+  it("asks the api node through HTTP_PROXY, and leaves the variables as they are", function()
+    local proxy <close> = stub_server.start(function(request) request:reply(404) end)
+    local proxied <close> = start_lb({ first }, {
+      env = { FN_RUNNER_API_URL = "http://api.test", HTTP_PROXY = "http://" .. proxy.address },
+      config = [[return { hooks = { start = function() assert(not os.getenv "http_proxy") end } }]],
+    })
+    expect.error(proxied:invoke(fn), 404, "Fn not found")
+    assert.equal("http://api.test/v2/fns/" .. fn.id, proxy.requests[#proxy.requests].target)
   end)
 
   it("does not start without an api node or runners", function()

@@ -1,16 +1,15 @@
 -- Internal. How a command asks a running server.
 local address = require "fn.config.address"
-local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local percent = require "fn.percent"
 local task = require "fn.task"
 local terminal = require "fn.cli.terminal"
+local transfer = require "fn.transfer"
 local variables = require "fn.config.variables"
 
 local TIMEOUT_MS, MAX_REPLY_BYTES = 10000, 256 << 20
 local TIMED_OUT = errors.new(504, "no answer within 10 s")
-local LOOPBACK_FOR = { ["0.0.0.0"] = "127.0.0.1", ["::"] = "::1" }
 
 ---@class fn.Remote
 ---@field url string
@@ -23,15 +22,6 @@ Remote.__index = Remote
 ---@param text string
 ---@return string
 local function encode(text) return percent.encode(text, "[^%w_-]") end
-
----@param wake function
----@param request fn.CurlRequest
----@return fn.Transfer?
-local function start(wake, request)
-  local transfer, why = core.curl.request(request, wake)
-  if not transfer then wake(nil, why) end
-  return transfer
-end
 
 ---@private
 ---@param status integer
@@ -54,7 +44,7 @@ end
 ---@return string? why_not
 ---@return boolean? passing it may work if tried again
 function Remote:fetch(path)
-  local status, text = task.timeout(TIMEOUT_MS, TIMED_OUT, task.await, start, {
+  local status, text = task.timeout(TIMEOUT_MS, TIMED_OUT, transfer.perform, {
     method = "GET",
     url = self.url .. path,
     headers = "Accept: application/json\n"
@@ -92,7 +82,7 @@ end
 ---@return string url at which a server with these settings is reached from its own host
 local function own_url(settings)
   local place = assert(address.parse(settings.listen[1]))[1]
-  local host = LOOPBACK_FOR[place.ip] or place.ip
+  local host = address.from_own_host(place.ip)
   local scheme = settings.https.certificate_file and "https" or "http"
   -- A certificate more often names localhost than its address.
   if scheme == "https" and place.ip ~= settings.listen[1]:match "[%d.]*" and host == "127.0.0.1" then
@@ -117,8 +107,7 @@ local function locate(args, config)
   local tokens = not given and settings.access.tokens or {}
   local may_send = not given or config.sources["access.token"]:find "^FN_"
   local token = may_send and settings.access.token or (tokens.read or tokens.manage or {})[1]
-  host = host:gsub(":%d+$", "")
-  local direct = not given or host == "localhost" or host == "[::1]" or host:find "^127%.[%d.]+$" ~= nil
+  local direct = not given or address.is_loopback(host)
   return (
     setmetatable({ url = url, token = token, ca = settings.https.certificate_file, direct = direct }, Remote)
   )

@@ -1,13 +1,12 @@
 -- Internal. Whether the server's addresses can be listened on.
 local address = require "fn.config.address"
-local core = require "fn.core"
 local errors = require "fn.errors"
 local json = require "fn.json"
 local task = require "fn.task"
+local transfer = require "fn.transfer"
 local uv = require "luv"
 
 local ANSWER_MS = 3000
-local LOOPBACKS = { ["0.0.0.0"] = "127.0.0.1", ["::"] = "::1" }
 local REMEDIES = {
   EADDRINUSE = "stop the program that has it (`ss -ltnp` names it), or set another port (%s)",
   EACCES = "set a port above 1023 (%s), or give the server CAP_NET_BIND_SERVICE",
@@ -30,10 +29,9 @@ end
 ---@param port integer
 ---@return boolean
 local function is_served_by_fn(ip, port)
-  local url = ("http://%s/version"):format(address.join(LOOPBACKS[ip] or ip, port))
+  local url = ("http://%s/version"):format(address.join(address.from_own_host(ip), port))
   local request = { method = "GET", url = url, headers = "", direct = true, max_size = 4096 }
-  local function start(wake) return (core.curl.request(request, wake)) end
-  local status, body = task.timeout(ANSWER_MS, errors.timeout, task.await, start)
+  local status, body = task.timeout(ANSWER_MS, errors.timeout, transfer.perform, request)
   local about = status == 200 and json.decode(body)
   return type(about) == "table" and type(about.version) == "string"
 end

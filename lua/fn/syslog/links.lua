@@ -2,12 +2,15 @@
 local core = require "fn.core"
 local fs = require "fn.task.uv"
 local net = require "fn.net"
+local strings = require "fn.strings"
 local task = require "fn.task"
 local uv = require "luv"
 
 local M = {}
 
 local MAX_DATAGRAM_BYTES = 65000
+---A long queue must not hold the loop.
+local DATAGRAMS_PER_WAIT = 64
 
 ---By file of authorities. Loading one holds up the loop, so it is not repeated for each connection.
 ---@type table<string, fn.Tls>
@@ -45,12 +48,25 @@ local function join(messages, frame)
 end
 
 ---@param udp any a connected handle of luv
+---@param datagram string
+---@param at_once boolean do not wait for the loop unless the socket is full
+---@return any sent, string? why
+local function send_datagram(udp, datagram, at_once)
+  if at_once then
+    local sent, why, code = udp:try_send(datagram, nil, nil)
+    if code ~= "EAGAIN" then return sent, why end
+  end
+  return fs.call(uv.udp_send, udp, datagram, nil, nil)
+end
+
+---@param udp any a connected handle of luv
 ---@return fn.SyslogLink
 local function datagram_link(udp)
   return {
     write = function(_, messages)
-      for _, message in ipairs(messages) do
-        local sent, why = fs.call(uv.udp_send, udp, message:sub(1, MAX_DATAGRAM_BYTES), nil, nil)
+      for i, message in ipairs(messages) do
+        local sent, why =
+          send_datagram(udp, strings.cut(message, MAX_DATAGRAM_BYTES), i % DATAGRAMS_PER_WAIT ~= 0)
         if not sent then return nil, why end
       end
       return true
@@ -62,15 +78,15 @@ end
 ---@param address fn.SyslogAddress
 ---@return fn.SyslogLink?, any
 local function connect_udp(address)
-  local found, why = fs.call(uv.getaddrinfo, address.host, nil, { socktype = "dgram" })
+  local found, why = net.resolve(address.host)
   if not found then return nil, why end
   -- Nothing tells whether a datagram arrived, so take the family that collectors listen on most.
   local chosen = found[1]
   for _, candidate in ipairs(found) do
-    if chosen.family ~= "inet" and candidate.family == "inet" then chosen = candidate end
+    if chosen:find ":" and not candidate:find ":" then chosen = candidate end
   end
   local udp = assert(uv.new_udp())
-  local connected, why_not = udp:connect(chosen.addr, address.port)
+  local connected, why_not = udp:connect(chosen, address.port)
   if connected then return datagram_link(udp) end
   udp:close()
   return nil, why_not
