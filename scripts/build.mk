@@ -16,7 +16,7 @@ LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
 endif
 ARGPARSE ?= /usr/share/lua/5.4/argparse.lua
 
-CFLAGS ?= -O2 -g
+CFLAGS ?= -O2 -g -flto=auto
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
 ifdef SANITIZE
 MODE_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=undefined -fno-omit-frame-pointer
@@ -38,7 +38,7 @@ OBJECTS := $(C_SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/gen/embedded.o $(LLHTTP_OBJECT
 
 $(BUILD)/fnserver: $(OBJECTS)
 	@echo "LINK $@"
-	@$(CC) $(FN_LDFLAGS) -o $@ $(OBJECTS) $(FN_LIBS)
+	@$(CC) $(CFLAGS) $(FN_LDFLAGS) -o $@ $(OBJECTS) $(FN_LIBS)
 
 $(OBJECTS): scripts/build.mk
 

@@ -4,6 +4,7 @@
  * the meter when a wait begins, and the hook's next event in that thread ends the pause. The verdict
  * is kept here, where pcall cannot undo it, and is raised only in the operator's own code, so that the
  * server's modules always finish what they began. */
+#include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,22 +21,26 @@ enum {
   LIMITS = 1,
   HANDLER = 2,
   METERS_UPVALUE = 1,
-  LIMITS_TYPE_UPVALUE = 2,
-  OWNERS_UPVALUE = 3, /* the address of limits -> their owner, with weak values */
+  OWNERS_UPVALUE = 2, /* the address of limits -> their owner, with weak values */
 };
 
+/* Its user value is the error of a wait that is overdue. */
 typedef struct {
+  const char *tag;
   double cpu_ms, wall_ms, memory;
 } limits;
+
+static const char LIMITS_TYPE[] = "fn.core.Limits";
 
 /* What the function that a thread is running has used. */
 typedef struct {
   lua_State *thread;
   const limits *limits; /* pinned by the stack of the run */
   bool running;
-  double began;    /* by the monotonic clock */
-  double checked;  /* when the CPU clock was last considered, by the coarse clock */
-  double cpu_mark; /* its last reading since the last wait, or 0 */
+  fn_scope *unarmed; /* the scope of a run that has not waited yet, and so needs no alarm */
+  double began;      /* by the monotonic clock */
+  double checked;    /* when the CPU clock was last considered, by the coarse clock */
+  double cpu_mark;   /* its last reading since the last wait, or 0 */
   double cpu_ms;
   double memory;               /* allocated less freed */
   char verdict[80];            /* empty while within the limits */
@@ -150,7 +155,11 @@ static bool end_pause(lua_State *L) {
 }
 
 void fn_budget_pause(lua_State *thread) {
-  if (active && active->thread == thread) deactivate(thread);
+  meter *m = active;
+  if (!m || m->thread != thread) return;
+  if (m->unarmed && fn_alarm_set(&m->unarmed->alarm, m->began + m->limits->wall_ms - fn_now_ms()))
+    m->unarmed = NULL;
+  deactivate(thread);
 }
 
 /* Nothing would ever resume a script that yielded by itself. */
@@ -209,21 +218,25 @@ static int stop_and_report(lua_State *L, int status, lua_KContext context) {
   return report(L, status, context);
 }
 
+static int leave_and_report(lua_State *L, int status, lua_KContext context) {
+  fn_scope_leave(fn_task_current());
+  return stop_and_report(L, status, context);
+}
+
 static meter *own_meter(lua_State *L) {
   meter *m = push_meter(L, lua_upvalueindex(METERS_UPVALUE));
-  if (m) return m;
   lua_pop(L, 1);
+  if (m) return m;
   m = lua_newuserdatauv(L, sizeof *m, 0);
   *m = (meter){.thread = L};
   lua_pushthread(L);
   lua_pushvalue(L, -2);
   lua_rawset(L, lua_upvalueindex(METERS_UPVALUE));
+  lua_pop(L, 1);
   return m;
 }
 
-static meter *start_meter(lua_State *L) {
-  meter *m = own_meter(L);
-  lua_pop(L, 1);
+static void start_meter(lua_State *L, meter *m) {
   m->limits = lua_touserdata(L, LIMITS);
   m->running = true;
   m->cpu_ms = m->memory = 0;
@@ -231,21 +244,28 @@ static meter *start_meter(lua_State *L) {
   m->began = read_clock(CLOCK_MONOTONIC);
   activate(L, m);
   lua_sethook(L, on_event, EVENTS, INSTRUCTIONS_PER_CHECK);
-  return m;
 }
 
-/* A run inside another shares the outer one's meter. */
+/* A run inside another shares the outer one's meter and deadline. */
 static int run(lua_State *L, bool may_wait) {
-  bool typed = lua_getmetatable(L, LIMITS) && lua_rawequal(L, -1, lua_upvalueindex(LIMITS_TYPE_UPVALUE));
-  luaL_argexpected(L, typed, LIMITS, "limits");
-  lua_pop(L, 1);
+  fn_check_tagged(L, LIMITS, LIMITS_TYPE);
   luaL_checkany(L, 2);
   lua_pushcfunction(L, add_traceback);
   lua_insert(L, HANDLER);
-  lua_KFunction finish = active ? report : stop_and_report;
-  lua_KContext context = (lua_KContext)(active ? active : start_meter(L));
-  int status = lua_pcallk(L, lua_gettop(L) - HANDLER - 1, 1, HANDLER, context, may_wait ? finish : NULL);
-  return finish(L, status, context);
+  int arguments = lua_gettop(L) - HANDLER - 1;
+  lua_KFunction finish = active ? report : may_wait ? leave_and_report : stop_and_report;
+  meter *m = active;
+  if (!m) {
+    m = own_meter(L);
+    if (may_wait) {
+      lua_getiuservalue(L, LIMITS, 1);
+      may_wait = fn_scope_enter(L, INFINITY, false);
+    }
+    m->unarmed = may_wait ? fn_task_current()->scope : NULL;
+    start_meter(L, m);
+  }
+  int status = lua_pcallk(L, arguments, 1, HANDLER, (lua_KContext)m, may_wait ? finish : NULL);
+  return finish(L, status, (lua_KContext)m);
 }
 
 static int l_run(lua_State *L) { return run(L, true); }
@@ -253,13 +273,13 @@ static int l_run(lua_State *L) { return run(L, true); }
 static int l_run_at_once(lua_State *L) { return run(L, false); }
 
 static int l_limits(lua_State *L) {
-  limits given = {luaL_checknumber(L, 1), luaL_checknumber(L, 2), luaL_checknumber(L, 3)};
-  lua_settop(L, 4);
-  limits *kept = lua_newuserdatauv(L, sizeof given, 0);
+  limits given = {LIMITS_TYPE, luaL_checknumber(L, 1), luaL_checknumber(L, 2), luaL_checknumber(L, 3)};
+  lua_settop(L, 5);
+  limits *kept = lua_newuserdatauv(L, sizeof given, 1);
   *kept = given;
-  lua_pushvalue(L, lua_upvalueindex(LIMITS_TYPE_UPVALUE));
-  lua_setmetatable(L, -2);
   lua_pushvalue(L, 4);
+  lua_setiuservalue(L, -2, 1);
+  lua_pushvalue(L, 5);
   lua_rawsetp(L, lua_upvalueindex(OWNERS_UPVALUE), kept);
   return 1;
 }
@@ -291,8 +311,7 @@ int fn_open_budget(lua_State *L) {
   push_weak_table(L, "k");
   lua_pushvalue(L, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, &meters_key);
-  luaL_newmetatable(L, "fn.limits");
   push_weak_table(L, "v");
-  luaL_setfuncs(L, functions, 3);
+  luaL_setfuncs(L, functions, 2);
   return 1;
 }

@@ -1,37 +1,18 @@
 /* Runs a function in a scope of the current task: under a deadline, or under a shield. */
 #include <math.h>
-#include <stdlib.h>
 
 #include "bind/runtime/scheduler.h"
 
 /* The stack: the deadline, whose place the message handler takes; its error; the body, then its results. */
 enum { HANDLER = 1, ERROR, BODY };
 
-static void expire(fn_alarm *alarm) {
-  fn_scope *scope = (fn_scope *)alarm;
-  fn_scope_fail(fn_loop(scope->task->thread)->data, scope);
-}
-
 static int enter(lua_State *L, bool shield, lua_KFunction leave) {
   double ms = luaL_checknumber(L, HANDLER);
   luaL_checkany(L, BODY);
-  fn_task *task = fn_task_current();
-  if (!task) return luaL_error(L, "a timeout or a shield needs a task");
-  int error = task->scope->error + 1;
   lua_pushvalue(L, ERROR);
-  fn_task_set(L, task, error);
+  lua_KFunction then = fn_scope_enter(L, ms, shield) ? leave : NULL;
   fn_task_push_handler(L);
   lua_replace(L, HANDLER);
-
-  fn_scope *scope = malloc(sizeof *scope);
-  if (scope) *scope = (fn_scope){{.ring = expire}, task->scope, task, error, shield, false};
-  if (!scope || !fn_alarm_set(&scope->alarm, ms)) {
-    free(scope);
-    return luaL_error(L, "out of memory");
-  }
-  task->scope = scope;
-  /* No other coroutine may yield from inside a scope, or the scopes would end out of order. */
-  lua_KFunction then = L == task->thread ? leave : NULL;
   return leave(L, lua_pcallk(L, lua_gettop(L) - BODY, LUA_MULTRET, HANDLER, 0, then), 0);
 }
 

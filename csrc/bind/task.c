@@ -32,7 +32,7 @@ static int l_count(lua_State *L) {
 }
 
 static int l_can_wait(lua_State *L) {
-  lua_pushboolean(L, fn_task_current() && fn_task_current()->thread == L && lua_isyieldable(L));
+  lua_pushboolean(L, fn_task_can_wait(L));
   return 1;
 }
 

@@ -127,6 +127,17 @@ static int on_chunk_header(llhttp_t *parser) {
   return 0;
 }
 
+/* llhttp takes Proxy-Connection for Connection, so its verdict counts only beside the real one. */
+static bool stays_open(fn_message *message) {
+  llhttp_t *parser = &message->parser;
+  const unsigned both = F_CONNECTION_CLOSE | F_CONNECTION_KEEP_ALIVE;
+  fn_span value = {0};
+  if (parser->flags & both &&
+      !fn_headers_find(fn_buffer_span(&message->headers), FN_SPAN("Connection"), &value))
+    parser->flags &= ~both;
+  return llhttp_should_keep_alive(parser);
+}
+
 static int on_head_complete(llhttp_t *parser) {
   fn_message *message = parser->data;
   if (parser->type == HTTP_REQUEST) take_host_from_target(message);
@@ -144,11 +155,11 @@ static int on_head_complete(llhttp_t *parser) {
   if (parser->flags & F_TRANSFER_ENCODING &&
       (fn_headers_find(fn_buffer_span(&message->headers), FN_SPAN("Transfer-Encoding"), &coding) != 1 ||
        !fn_name_is(coding, FN_SPAN("chunked")) || parser->flags & F_CONTENT_LENGTH ||
-       parser->http_minor == 0))
+       !(parser->flags & F_CHUNKED) || parser->http_minor == 0))
     return -1;
   if (parser->flags & F_CONTENT_LENGTH)
     message->declared_size = (int64_t)fn_min(parser->content_length, INT64_MAX);
-  message->keep_alive = llhttp_should_keep_alive(parser);
+  message->keep_alive = stays_open(message);
   message->stage = FN_MESSAGE_BODY;
   message->framing_left = message->head_limit;
   message->place = FN_AT_BODY;

@@ -1,5 +1,6 @@
 #include "net/stream.h"
 
+#include <errno.h>
 #include <openssl/err.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,7 +8,7 @@
 
 #include "net/tls.h"
 
-enum { READ_SIZE = 128 * 1024, TLS_RECORD = 17 * 1024, MAX_PARTS = 4 };
+enum { READ_SIZE = 128 * 1024, TLS_RECORD = 17 * 1024, MAX_PARTS = 4, MAX_JOINED = 2048 };
 
 struct fn_stream {
   union {
@@ -98,6 +99,19 @@ static int enqueue(fn_stream *stream, const fn_span *parts, size_t count, size_t
   return status;
 }
 
+/* A socket's own call, with one piece, is the shortest way through the kernel. */
+static int send_joined(const fn_stream *stream, const fn_span *parts, size_t count) {
+  char joined[MAX_JOINED];
+  size_t size = 0;
+  for (size_t i = 0; i < count; size += parts[i++].size)
+    if (parts[i].size) memcpy(joined + size, parts[i].data, parts[i].size);
+  uv_os_fd_t fd = -1;
+  int status = uv_fileno(&stream->uv.handle, &fd);
+  if (status < 0) return status;
+  ssize_t sent = send(fd, joined, size, MSG_NOSIGNAL);
+  return sent >= 0 ? (int)sent : errno == EINTR || errno == ENOBUFS ? UV_EAGAIN : -errno;
+}
+
 static ssize_t write_plain(fn_stream *stream, const fn_span *parts, size_t count, size_t queue_limit) {
   uv_buf_t buffers[MAX_PARTS];
   size_t total = 0;
@@ -107,7 +121,9 @@ static ssize_t write_plain(fn_stream *stream, const fn_span *parts, size_t count
     total += parts[i].size;
   }
   if (total == 0) return 0;
-  int written = uv_try_write(&stream->uv.stream, buffers, (unsigned)count);
+  int written = total <= MAX_JOINED && stream->queued == 0 && !stream->connecting
+                    ? send_joined(stream, parts, count)
+                    : uv_try_write(&stream->uv.stream, buffers, (unsigned)count);
   if (written == UV_EAGAIN) written = 0;
   if (written < 0 || (size_t)written == total) return written;
   size_t rest = fn_min(total - (size_t)written, queue_limit);

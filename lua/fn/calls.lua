@@ -111,7 +111,7 @@ function Calls:run(call)
   call.placed, call.duration_ms = true, now() - call.began
   if err then log_failure(call, err) end
 
-  if scripts.has.call_end or call.script_view then task.shield(scripts.call_end, scripts, call) end
+  if scripts.has.call_end or call.script_view then scripts:call_end(call) end
   for i = 1, #on_end do
     on_end[i](call)
   end

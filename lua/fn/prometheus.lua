@@ -1,5 +1,6 @@
 -- Internal. Prometheus's text format.
 local core = require "fn.core"
+local strings = require "fn.strings"
 
 local MAX_LABEL_BYTES = 255
 local ESCAPES = { ["\\"] = "\\\\", ['"'] = '\\"', ["\n"] = "\\n" }
@@ -9,8 +10,7 @@ local M = {}
 ---@param value any
 ---@return string
 local function label_text(value)
-  local text = tostring(value):sub(1, MAX_LABEL_BYTES)
-  if not utf8.len(text) then text = text:gsub("[\128-\255]", "?") end
+  local text = strings.as_utf8(tostring(value), MAX_LABEL_BYTES)
   return (text:gsub('[%c\\"]', function(byte) return ESCAPES[byte] or "?" end))
 end
 

@@ -1,6 +1,7 @@
 -- Internal. From the head of a function's reply to what its client gets, on a full node or an lb.
 local core = require "fn.core"
 local errors = require "fn.errors"
+local strings = require "fn.strings"
 
 local M = {}
 
@@ -14,7 +15,8 @@ function M.from_head(mapped, event_stream, stated)
   if stated and stated ~= "200" then
     local number = stated:find "^%+?%d+$" and tonumber(stated) or 0
     if number ~= 0 and (number < 200 or number > 599) then
-      return nil, errors.with(errors.invalid_response, { detail = "Fn-Http-Status is " .. stated:sub(1, 20) })
+      return nil,
+        errors.with(errors.invalid_response, { detail = "Fn-Http-Status is " .. strings.cut(stated, 20) })
     end
     status = number ~= 0 and number or 200
   end

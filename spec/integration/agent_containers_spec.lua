@@ -120,6 +120,41 @@ describe("a server", function()
   end)
 end)
 
+describe("a change through another full node", function()
+  local here, there
+
+  setup(function()
+    local env = { FN_DB_URL = "sqlite3://" .. files.scratch() .. "/shared.db", FN_DB_CACHE_TTL = "100ms" }
+    here = Server.start { env = env }
+    there = Server.start { env = env }
+  end)
+
+  local function replaced(fn, old)
+    local now = here:inspect(fn)
+    return #now == 1 and now[1].Id ~= old
+  end
+
+  it("replaces the containers at the next call", function()
+    local fn = here:deploy { idle_timeout = 600 }
+    assert.equal(200, here:invoke(fn).status)
+    local old = here:inspect(fn)[1].Id
+    there:api("PUT", "/v2/fns/" .. fn.id, { timeout = 7 })
+    wait.eventually(
+      function() return here:invoke(fn).status == 200 and replaced(fn, old) end,
+      "the old container to go"
+    )
+  end)
+
+  it("replaces and removes warm containers without a call", function()
+    local fn = here:deploy { annotations = { ["fnserver/min_warm"] = 1 } }
+    local old = wait.eventually(function() return here:inspect(fn)[1] end, "a warm container").Id
+    there:api("PUT", "/v2/fns/" .. fn.id, { timeout = 7 })
+    wait.eventually(function() return replaced(fn, old) end, "a new warm container")
+    there:api("DELETE", "/v2/fns/" .. fn.id)
+    wait.eventually(function() return #here:inspect(fn) == 0 end, "no container")
+  end)
+end)
+
 describe("after SIGKILL, a restart with no label set", function()
   it("removes its own frozen containers and folders, and not another server's", function()
     local sockets = files.scratch() .. "/" .. ("s"):rep(200)

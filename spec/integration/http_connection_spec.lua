@@ -42,6 +42,11 @@ describe("a client's connection", function()
     assert.equal("", connection:read_to_end())
   end)
 
+  it("does not take Proxy-Connection for Connection", function()
+    local old = exchange "GET /version HTTP/1.0\r\nProxy-Connection: keep-alive\r\n\r\n"
+    assert.equal("close", old.headers.connection)
+  end)
+
   it("closes after an HTTP/1.0 request, unless that asks for keep-alive", function()
     local kept = exchange "GET /version HTTP/1.0\r\nConnection: keep-alive\r\n\r\n"
     assert.equal("keep-alive", kept.headers.connection:lower())

@@ -89,6 +89,7 @@ describe("HTTP framing", function()
     for name, reply in pairs {
       ["two different lengths"] = OK .. LENGTH .. "Content-Length: 1\r\n\r\nhi",
       ["an empty coding"] = OK .. "Transfer-Encoding:\r\n" .. LENGTH .. "\r\nhi",
+      ["a coding that llhttp would not undo"] = OK .. "Transfer-Encoding: chunked\t\r\n" .. CHUNKS,
       ["a bare CR"] = OK .. "X-A: b\r" .. LENGTH .. "\r\nhi",
       ["a blank within a chunk's size"] = OK .. CHUNKED .. "\r\n0 2\r\nhi\r\n0\r\n\r\n",
     } do

@@ -96,6 +96,13 @@ describe("fn.metrics", function()
     assert.not_matches("wider", text)
   end)
 
+  it("leaves a metric of the server's as it is when a script declares it too", function()
+    local declare = "local gauge = ... gauge { name = 'j_level', collect = function(g) g:set(7) end }"
+    load(declare, "@fnserver:own.lua")(metrics.gauge)
+    metrics.gauge { name = "j_level" }
+    assert.equal("j_level 7", lines_of("j_level")[3])
+  end)
+
   it("collects at each scrape, and outlives a collector that never ends", function()
     local on_error, reported, scrapes = task.on_error, nil, 0
     finally(function() task.on_error = on_error end)

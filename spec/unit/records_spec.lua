@@ -34,6 +34,33 @@ describe("call records", function()
 
   before_each(function() recorder = recorders.new { count = 40, memory = 1 << 17, log_size = 8192 } end)
 
+  it("are bounded by their count when their memory is not", function()
+    recorder = recorders.new { count = 40, memory = math.huge, log_size = 8192 }
+    for _ = 1, 100 do
+      run "f"
+    end
+    assert.same({ f = 20 }, count_by_fn())
+  end)
+
+  it("keep nothing of the call whose place they take", function()
+    math.randomseed(5)
+    local rare = { cpu_ms = 3, thaw_ms = 2, runner = "r", cold = true }
+    for _ = 1, 1000 do
+      local call = new_call(math.random(10) == 1 and "g" or "f")
+      for name, value in pairs(rare) do
+        if math.random(10) == 1 then call[name] = value end
+      end
+      recorder:began(call)
+      recorder:ended(call)
+      local record = find(call.id)
+      assert.same({ call.fn.id, false }, { record.fn_id, record.log })
+      for name in pairs(rare) do
+        assert.equal(call[name] or false, record[name])
+      end
+      if math.random(10) == 1 then recorder:on_output("late", call.id, { fn = call.fn }) end
+    end
+  end)
+
   it("keep a crash through floods of successes and of refusals", function()
     local crash = run("f", errors.start_failed)
     for _ = 1, 500 do

@@ -89,6 +89,78 @@ describe("fn.task", function()
     end
   end)
 
+  it_runs("abandons a wait whose own start has cancelled the task", function()
+    local abandoned, raised = false, nil
+    task
+      .spawn(function()
+        raised = select(
+          2,
+          pcall(task.await, function()
+            task.current():cancel(STOP)
+            return { cancel = function() abandoned = true end }
+          end)
+        )
+      end)
+      :join()
+    assert.same({ STOP, true }, { raised, abandoned })
+  end)
+
+  it_runs("returns every value of a wake, early or late, nils too", function()
+    local function early(wake) wake(nil, 2, nil) end
+    local function late(wake)
+      return task.after(0, function() early(wake) end)
+    end
+    assert.same({ nil, 2, n = 3 }, table.pack(task.await(early)))
+    assert.same({ nil, 2, n = 3 }, table.pack(task.await(late)))
+  end)
+
+  it_runs("wakes joiners in order of arrival, past one that has given up", function()
+    local slow, order, group = task.spawn(pcall, forever), {}, sync.group()
+    for i = 1, 3 do
+      group:spawn(function()
+        if not select(2, task.timeout(i == 2 and 0 or math.huge, LATE, slow.join, slow)) then
+          order[#order + 1] = i
+        end
+        if i == 2 then slow:cancel() end
+      end)
+    end
+    group:join()
+    assert.same({ 1, 3 }, order)
+  end)
+
+  it_runs("does not let an ended task's handle or wake reach the next task", function()
+    local stale
+    local ended = task.spawn(task.timeout, 0, LATE, task.await, function(wake) stale = wake end)
+    ended:join()
+    local successor = task.spawn(forever)
+    task.sleep(0)
+    ended:cancel()
+    assert.is_false(stale())
+    task.sleep(0)
+    assert.is_false(successor:ended())
+    successor:cancel()
+    successor:join()
+  end)
+
+  it_runs("goes on waiting when someone else resumes its coroutine", function()
+    local thread, wake, value
+    local waiter = task.spawn(function()
+      thread = coroutine.running()
+      value = task.await(function(given) wake = given end)
+    end)
+    task.sleep(0)
+    coroutine.resume(thread, "forged")
+    wake "real"
+    waiter:join()
+    assert.equal("real", value)
+  end)
+
+  it_runs("keeps another coroutine from leaving a scope open", function()
+    local escape = coroutine.wrap(function() return task.attempt(0, LATE, coroutine.yield) end)
+    assert.matches("attempt to yield", select(2, escape()).detail)
+    task.sleep(2)
+  end)
+
   it("refuses to wait outside a task", function() assert.error_matches(forever, "cannot wait here") end)
 end)
 

@@ -1,5 +1,6 @@
 #include "bind/runtime/scheduler.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { MAX_SPARE = 64, HANDLER = 1 };
@@ -49,12 +50,20 @@ static void end_wait(fn_task *task) {
   fn_alarm_clear(&task->root.alarm);
 }
 
+static void enqueue(fn_task *task, int values) {
+  task->values = values;
+  STAILQ_INSERT_TAIL(&ready, task, link);
+}
+
 static void retire(lua_State *L, fn_task *task, bool reusable) {
   end_wait(task);
   while (task->scope->parent) fn_scope_leave(task);
   *task->handle = NULL;
   alive--;
-  while (!TAILQ_EMPTY(&task->joiners)) fn_task_resume(L, TAILQ_FIRST(&task->joiners), 0);
+  for (fn_task *joiner; (joiner = TAILQ_FIRST(&task->joiners));) {
+    end_wait(joiner);
+    enqueue(joiner, 0);
+  }
   if (reusable && spare_count < MAX_SPARE) {
     STAILQ_INSERT_HEAD(&spare, task, link);
     spare_count++;
@@ -73,8 +82,7 @@ static void step(lua_State *L, fn_task *task) {
 }
 
 static void schedule(lua_State *L, fn_task *task, int values) {
-  task->values = values;
-  STAILQ_INSERT_TAIL(&ready, task, link);
+  enqueue(task, values);
   if (current) return;
   while ((task = STAILQ_FIRST(&ready))) {
     STAILQ_REMOVE_HEAD(&ready, link);
@@ -177,6 +185,25 @@ void fn_scope_fail(lua_State *L, fn_scope *scope) {
   interrupt(L, scope->task);
 }
 
+static void expire(fn_alarm *alarm) {
+  fn_scope *scope = (fn_scope *)alarm;
+  fn_scope_fail(main_thread(scope->task), scope);
+}
+
+bool fn_scope_enter(lua_State *L, double ms, bool shield) {
+  if (!current) return luaL_error(L, "a timeout or a shield needs a task");
+  int error = current->scope->error + 1;
+  fn_task_set(L, current, error);
+  fn_scope *scope = malloc(sizeof *scope);
+  if (scope) *scope = (fn_scope){{.ring = expire}, current->scope, current, error, shield, false};
+  if (!scope || !fn_alarm_set(&scope->alarm, ms)) {
+    free(scope);
+    return luaL_error(L, "out of memory");
+  }
+  current->scope = scope;
+  return L == current->thread;
+}
+
 void fn_scope_leave(fn_task *task) {
   fn_scope *scope = task->scope;
   task->scope = scope->parent;
@@ -191,9 +218,12 @@ static int raise_from(lua_State *L, const fn_task *task, int place) {
   return lua_error(L);
 }
 
+bool fn_task_can_wait(lua_State *L) { return current && current->thread == L && lua_isyieldable(L); }
+
 fn_task *fn_task_begin_wait(lua_State *L) {
-  if (!current || current->thread != L || !lua_isyieldable(L))
+  if (!fn_task_can_wait(L))
     luaL_error(L, "cannot wait here: only a task can, and not inside a coroutine, a require or a callback");
+  assert(current);
   int error = fn_scope_error(current->scope);
   if (error) raise_from(L, current, error);
   current->wait = ++last_wait;

@@ -64,8 +64,14 @@ int fn_scope_error(const fn_scope *scope);
 /* Makes a scope's present and future waits raise its error. */
 void fn_scope_fail(lua_State *L, fn_scope *scope);
 
+/* Adds a scope to the current task, which fails after `ms` with the error that this pops. Returns whether L
+ * may yield inside it: another coroutine than the task's would make scopes end out of order. */
+bool fn_scope_enter(lua_State *L, double ms, bool shield);
+
 /* Gives the innermost scope up. */
 void fn_scope_leave(fn_task *task);
+
+bool fn_task_can_wait(lua_State *L);
 
 /* Begins a wait of the current task. Raises if it cannot wait here, or if its scope has failed. */
 fn_task *fn_task_begin_wait(lua_State *L);

@@ -59,8 +59,8 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---@field found "idle"|"frozen" its state when the latest call took it
 ---@field taken_at number
 ---@field cpu_ms? number its total at the latest reading
----@field measured_at number when that was
----@field unmeasured integer calls since
+---@field measured_calls integer `calls` at that time
+---@field measure_at number when the next is due
 ---@field launched_at number
 ---@field ready_at? number
 ---@field idle_since number
@@ -343,8 +343,8 @@ function M.launch(pool, token)
     wrappers = false,
     doomed = false,
     dormant = false,
-    measured_at = 0,
-    unmeasured = 0,
+    measured_calls = 0,
+    measure_at = 0,
     launched_at = now(),
     idle_since = now(),
     pull_ms = 0,

@@ -1,4 +1,5 @@
 -- Internal. Runs calls in this node's containers. It knows neither routes nor Docker.
+local Pool = require "fn.agent.pool"
 local body = require "fn.body"
 local core = require "fn.core"
 local errors = require "fn.errors"
@@ -10,8 +11,11 @@ local sync = require "fn.task.sync"
 local task = require "fn.task"
 
 local now, attempt, run_exchange = task.now, task.attempt, exchange.run
+local acquire, release = Pool.acquire, Pool.release
 local TIMEOUT, UNDELIVERED = errors.timeout, exchange.UNDELIVERED
 
+---Reading the cgroup would cost more than all else in a quick call. So unless a hook wants exact figures, calls
+---that follow each other closely are not measured, and the next reading gives their average.
 local MEASURE_EVERY_MS = 10
 
 ---@class fn.AgentOptions
@@ -39,52 +43,31 @@ local MEASURE_EVERY_MS = 10
 local Agent = {}
 Agent.__index = Agent
 
----Reading the cgroup would cost more than all else in a quick call. So unless a hook wants exact figures, calls
----that follow each other closely are not measured, and the next reading gives their average.
+---The reading is shared among the calls since the one before.
 ---@param container fn.Container
 ---@param call fn.Call
 ---@param time number
----@param exact boolean
-local function measure(container, call, time, exact)
-  local calls = container.unmeasured + 1
-  if not exact and time - container.measured_at < MEASURE_EVERY_MS then
-    container.unmeasured = calls
-    return
-  end
+local function measure(container, call, time)
+  local calls = container.calls + 1 - container.measured_calls
   local cpu_ms, peak_memory = container.handle:usage()
   if not cpu_ms then return end
   local used = math.max(cpu_ms - (container.cpu_ms or 0), 0)
   call.cpu_ms, call.peak_memory = (used > 0 or not container.exit) and used / calls or nil, peak_memory
-  container.cpu_ms, container.measured_at, container.unmeasured = cpu_ms, time, 0
+  container.cpu_ms, container.measure_at, container.measured_calls =
+    cpu_ms, time + MEASURE_EVERY_MS, container.calls + 1
 end
 
----Readies the container for the call, and asks the hooks.
 ---@param container fn.Container
 ---@param call fn.Call
----@return fn.Reply?, fn.Error? # neither if the function is to run
-local function prepare(container, call)
-  if container.paused then
-    local began = now()
-    local thawed = container:thaw()
-    call.thaw_ms = now() - began
-    if not thawed then return nil, UNDELIVERED end
-  end
-  if not call.admitted and call.scripts.has.before_call then
-    local answer, refusal = call.scripts:before_call(call)
-    if answer or refusal then return answer, refusal end
-  end
-  if container.wrappers then
-    local ok, err = container.wrappers:before(call)
-    if not ok then return nil, err end
-  end
-  if call.detached and not call.admitted then
-    call.admitted = true
-    call.responder:accept(call)
-  end
-  return nil, nil
+---@return boolean thawed
+local function thaw(container, call)
+  local began = now()
+  local thawed = container:thaw()
+  call.thaw_ms = now() - began
+  return thawed
 end
 
----Sends the call to the function. The container must be given back afterwards, so this does not raise.
+---Sends the call to the function.
 ---@param container fn.Container
 ---@param call fn.Call
 ---@return fn.Reply?, fn.Error?
@@ -101,7 +84,9 @@ local function run_function(container, call)
   if not (container.client:in_step() or container.hung_up) then
     container:retire(err == TIMEOUT and "timeout" or "bad_response")
   end
-  if err ~= UNDELIVERED then measure(container, call, ended, not reply or call.scripts.has.call_end) end
+  if ended >= container.measure_at or not reply or call.scripts.has.call_end then
+    if err ~= UNDELIVERED then measure(container, call, ended) end
+  end
 
   if container.wrappers then
     local ok, failure = task.shield(container.wrappers.after, container.wrappers, call)
@@ -119,30 +104,43 @@ function Agent:submit(call)
   local pool, err = self.pools:for_call(call)
   if not pool then return nil, err end
   local container
-  container, err = pool:acquire(call)
+  container, err = acquire(pool, call)
   if not container then return nil, err end
 
-  local scripts, reply = call.scripts, nil
-  if container.paused or container.wrappers or call.detached or scripts.has.before_call then
-    reply, err = attempt(math.huge, TIMEOUT, prepare, container, call)
+  -- The container must be given back, so nothing from here on raises.
+  if container.paused and not thaw(container, call) then return self:pass_on(call, container) end
+  local scripts, wrappers, reply = call.scripts, container.wrappers, nil
+  if scripts.has.before_call and not call.admitted then
+    reply, err = scripts:before_call(call)
   end
-  local runs = not reply and not err
-  if runs then
-    reply, err = run_function(container, call)
+  if wrappers and not (reply or err) then
+    err = select(2, attempt(math.huge, TIMEOUT, wrappers.before, wrappers, call))
   end
-  local started_for_it = container.calls == 0 and container.ready_at >= call.began
-  pool:release(container, runs and err ~= UNDELIVERED and call.run_ms + container.output.waited_ms or nil)
+  if reply or err then
+    release(pool, container)
+    return reply, err
+  end
+  if call.detached and not call.admitted then call.responder:accept(call) end
 
-  -- A container that died while idle costs the call nothing. One that never worked must not be tried for ever.
-  if err == UNDELIVERED and not started_for_it then
-    if call.left and not call.detached then return nil, errors.cancelled end
-    call.placed = call.detached
-    return self:submit(call)
-  end
-  if reply and runs and scripts.has.after_call and not call.streaming then
-    return scripts:after_call(call, reply)
-  end
+  reply, err = run_function(container, call)
+  if err == UNDELIVERED then return self:pass_on(call, container) end
+  release(pool, container, call.run_ms + container.output.waited_ms)
+  if reply and scripts.has.after_call and not call.streaming then return scripts:after_call(call, reply) end
   return reply, err
+end
+
+---A container that died while idle costs the call nothing. One that never worked must not be tried for ever.
+---@private
+---@param call fn.Call
+---@param container fn.Container
+---@return fn.Reply?, fn.Error?
+function Agent:pass_on(call, container)
+  local started_for_it = container.calls == 0 and container.ready_at >= call.began
+  release(container.pool, container)
+  if started_for_it then return nil, UNDELIVERED end
+  if call.left and not call.detached then return nil, errors.cancelled end
+  call.placed = call.detached
+  return self:submit(call)
 end
 
 ---Visits every container that is not gone.

@@ -2,6 +2,7 @@
 local collectors = require "fn.agent.collectors"
 local log = require "fn.log"
 local pacing = require "fn.agent.pacing"
+local strings = require "fn.strings"
 local task = require "fn.task"
 
 local now = task.now
@@ -129,16 +130,6 @@ local function flush_after_grace(stream)
   stream.cancel_flush = task.after(stream.grace_ends - now(), function() end_grace(stream) end)
 end
 
----@param text string
----@param last integer where a piece would end
----@return integer last moved back, if it would cut a UTF-8 character in two
-local function character_border(text, last)
-  for border = last, last - 3, -1 do
-    if text:byte(border + 1) & 0xc0 ~= 0x80 then return border end
-  end
-  return last
-end
-
 ---@param stream fn.OutputStream
 ---@param channel fn.OutputChannel
 ---@param bytes string
@@ -149,9 +140,9 @@ local function split(stream, channel, bytes, max_line)
     local newline = text:find("\n", first, true)
     local stop = newline or #text + 1
     while stop - first > max_line do
-      local last = character_border(text, first + max_line - 1)
-      emit(stream, channel, text:sub(first, last))
-      first = last + 1
+      local piece = strings.cut(text:sub(first, first + max_line), max_line)
+      emit(stream, channel, piece)
+      first = first + #piece
     end
     if newline then
       emit(stream, channel, text:sub(first, newline - 1))

@@ -131,8 +131,9 @@ function Pool:acquire(call)
 end
 
 ---Gives an idle container to the call that has waited longest, or lets it rest.
+---@param self fn.Pool
 ---@param container fn.Container
-function Pool:offer(container)
+local function offer(self, container)
   local waiter = self.queue.first
   if waiter then
     waiter:cancel()
@@ -163,13 +164,13 @@ function Pool:release(container, run_ms)
   self.crashes = 0
   local scheduler = self.agent.scheduler
   if scheduler.hungry > 0 then scheduler:on_release(self) end
-  if container.state == "idle" then self:offer(container) end
+  if container.state == "idle" then offer(self, container) end
 end
 
 ---@param container fn.Container
 function Pool:on_ready(container)
   self.start_ms, self.failed_starts, self.grown_at = blend(self.start_ms, container.start_ms), 0, now()
-  self:offer(container)
+  offer(self, container)
 end
 
 ---Slows down launches that no call waits for, so that a broken function is not started in a loop.
@@ -241,13 +242,11 @@ function Pool:retire(reason)
   end
 end
 
-local M = {}
-
 ---@param agent fn.Agent
 ---@param key string
 ---@param shape fn.Shape
 ---@return fn.Pool
-function M.new(agent, key, shape)
+function Pool.new(agent, key, shape)
   local pool = setmetatable({
     agent = agent,
     key = key,
@@ -271,4 +270,4 @@ function M.new(agent, key, shape)
   return pool
 end
 
-return M
+return Pool

@@ -1,6 +1,6 @@
 -- Internal. Which pool serves a call, and what becomes of pools when their functions change.
+local Pool = require "fn.agent.pool"
 local errors = require "fn.errors"
-local pool_module = require "fn.agent.pool"
 local shapes = require "fn.agent.shape"
 local task = require "fn.task"
 
@@ -53,7 +53,7 @@ function Pools:get(key, shape, current)
   local pool = self.by_key[key]
   if not pool then
     if self.added >= MAX_EMPTY_POOLS then self:sweep(0) end
-    pool = pool_module.new(self.agent, key, shape)
+    pool = Pool.new(self.agent, key, shape)
     self.by_key[key], self.added = pool, self.added + 1
   end
   pool.shape = shape
@@ -66,6 +66,21 @@ function Pools:get(key, shape, current)
   return pool
 end
 
+---An update through another node shows only in a record that is newer than a pool's.
+---@private
+---@param fn fn.Fn
+---@return boolean updated
+function Pools:notice(fn)
+  for _, pool in pairs(self.by_key) do
+    local old = pool.shape.fn
+    if old.id == fn.id and (old.updated_at or "") < (fn.updated_at or "") then
+      self:on_change { kind = "fn", action = "update", old = old, new = fn }
+      return true
+    end
+  end
+  return false
+end
+
 ---@param call fn.Call
 ---@return fn.Pool?, fn.Error?
 function Pools:for_call(call)
@@ -76,13 +91,13 @@ function Pools:for_call(call)
   end
 
   if self.agent.closed then return nil, errors.too_busy end
-  local err
+  local is_news, err = not shape and self:notice(call.fn), nil
   shape, err = self:shape_of(call.app, call.fn)
   if not shape then return nil, err end
   local key = shape.key
   local part = scripts.custom.pool_key and scripts:decide("pool_key", scripts:view(call)) or ""
   if part ~= "" then key = key .. string.pack("s4", part) end
-  return self:get(key, shape, call.began > self.changed_at)
+  return self:get(key, shape, is_news or call.began > self.changed_at)
 end
 
 ---Starts the containers that `fnserver/min_warm` asks for.

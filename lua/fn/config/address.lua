@@ -42,6 +42,29 @@ end
 ---@return string
 function M.join(host, port) return (host:find ":" and "[%s]:%d" or "%s:%d"):format(host, port) end
 
+---Listens on each address. Both families of an alias get the same port, also if that is 0.
+---@param listener {listen: fun(self, ip: string, port: integer): integer?, string?, string?}
+---@param texts string[] valid addresses
+---@param port integer
+---@return string[]? bound
+---@return string? why_not the address and the cause
+function M.listen(listener, texts, port)
+  local bound = {}
+  for _, text in ipairs(texts) do
+    local chosen = port
+    for _, place in ipairs(assert(M.parse(text))) do
+      local wanted = place.optional and chosen or place.port or port
+      local got, why, code = listener:listen(place.ip, wanted)
+      if got then
+        chosen, bound[#bound + 1] = got, M.join(place.ip, got)
+      elseif not place.optional or code == "EADDRINUSE" then
+        return nil, ("%s: %s"):format(M.join(place.ip, wanted), why)
+      end
+    end
+  end
+  return bound
+end
+
 ---@param text string a host as in a URL, with or without a port
 ---@return boolean
 function M.is_loopback(text)

@@ -8,8 +8,6 @@ local M = {}
 ---@field folder string
 ---@field mount string the highest of its ancestors that can be seen
 
-M.read = kernel_files.read
-
 ---@param field string of mountinfo, which writes a space as \040
 ---@return string
 local function unescape(field)

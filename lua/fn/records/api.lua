@@ -18,7 +18,6 @@ local NOT_FOUND = errors.new(404, "Call not found", {
   hint = "a node remembers only its own recent calls, and forgets them when it stops",
 })
 local NO_LOGS = errors.new(410, "An lb sees no output")
-local BAD_CURSOR = errors.new(400, "Invalid cursor", { hint = "cursor: expected the next_cursor of a page" })
 local BAD_STATUS = errors.new(400, "Invalid status", {
   hint = ("status: expected one or more of %s, with commas between"):format(table.concat(STATUSES, ", ")),
 })
@@ -148,7 +147,7 @@ function M.list(node, request, fn_id)
   if not filter then return nil, err end
   filter.fn_id = fn_id or filter.fn_id
   local before, size = query.cursor and base64.decode(query.cursor), paging.size(query.per_page)
-  if query.cursor and not (before and before:find "^%w+$") then return nil, BAD_CURSOR end
+  if query.cursor and not (before and before:find "^%w+$") then return nil, paging.BAD_CURSOR end
 
   local function wanted(record) return (not before or record.id < before) and matches(filter, record) end
   local records = select_first(node.recorder, size + 1, wanted, function(a, b) return a.id > b.id end)
@@ -202,7 +201,7 @@ function M.follow(node, request)
   local filter, err = read_filter(node.catalog, query)
   if not filter then return nil, err end
   local after = math.tointeger(tonumber((query.cursor or "0"):match "^%d+$" or ""))
-  if not after then return nil, BAD_CURSOR end
+  if not after then return nil, paging.BAD_CURSOR end
 
   local function wanted(record) return (record.revision or 0) > after and matches(filter, record) end
   local function precedes(a, b) return a.revision < b.revision end

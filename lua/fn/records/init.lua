@@ -31,6 +31,7 @@ local RECORD_BYTES, LOG_BYTES = 900, 500
 ---@field peak_memory integer|false
 ---@field log fn.CallLog|false
 ---@field runner? string|false on an lb, the address of the runner that took it
+---@field plain boolean it is of a warm success, of which only what `refill` sets is particular
 ---@field revision integer|false when it last printed or failed, on the recorder's count
 
 ---@class fn.Recorder
@@ -62,7 +63,17 @@ local function fill(record, call, log, revision)
   record.pull_ms, record.start_ms, record.thaw_ms = call.pull_ms, call.start_ms, call.thaw_ms
   record.runner = call.runner or false
   record.cpu_ms, record.peak_memory = call.cpu_ms or false, call.peak_memory or false
+  record.plain = false
   return record
+end
+
+---Turns a plain record into that of another plain call of the same function.
+---@param record fn.CallRecord
+---@param call fn.Call
+local function refill(record, call)
+  record.id, record.created_at, record.image = call.id, call.created_at, call.fn.image
+  record.container_id, record.status = call.container_id or false, call.status
+  record.duration_ms, record.queue_ms, record.run_ms = call.duration_ms, call.queue_ms, call.run_ms
 end
 
 ---@param log fn.CallLog|false
@@ -95,20 +106,30 @@ end
 ---@param call fn.Call
 function Recorder:began(call) self.active[call.id] = call end
 
----@param call fn.Call
-function Recorder:ended(call)
+---@private
+---@param call fn.Call one that failed, printed or was cold
+function Recorder:keep_notable(call)
   local id, err = call.id, call.error
   local log, revision = self.logs[id], self.revisions[id] ---@type fn.CallLog|false|nil, integer|false
-  self.active[id] = nil
-  if log then
-    self.logs[id], self.revisions[id] = nil, nil
-  else
-    log = call.cold and self:start_log(call) or false
-  end
+  self.logs[id], self.revisions[id] = nil, nil
+  log = log or self:start_log(call) or false
   if err or log and not revision then revision = self:next_revision() end
-  local record = err and self.failures:add(call.fn.id .. (err.cause or ""), bytes_of(log, err))
-    or self.successes:add(call.fn.id, log and bytes_of(log) or RECORD_BYTES)
-  fill(record, call, log, revision or false)
+  local shelf, row = self.successes, call.fn.id
+  if err then
+    shelf, row = self.failures, row .. (err.cause or "")
+  end
+  fill(shelf:add(row, bytes_of(log, err)), call, log, revision or false)
+end
+
+---@param call fn.Call
+function Recorder:ended(call)
+  local id, fn_id = call.id, call.fn.id
+  self.active[id] = nil
+  if call.error or call.cold or self.logs[id] then return self:keep_notable(call) end
+  local record = self.successes:add(fn_id, RECORD_BYTES)
+  local plain = not (call.cpu_ms or call.runner) and call.thaw_ms + call.start_ms == 0
+  if plain and record.plain and record.fn_id == fn_id then return refill(record, call) end
+  fill(record, call, false, false).plain = plain
 end
 
 ---In place of `ended`, for a call that is to leave no record.
@@ -131,7 +152,7 @@ function Recorder:add_late_line(line, call_id, fn_id)
   if not (record and record.row and record.fn_id == fn_id) then return end
   local log = record.log or logs.new(self.log_size)
   log:add(line)
-  record.log, record.revision = log, self:next_revision()
+  record.log, record.revision, record.plain = log, self:next_revision(), false
   local shelf = record.error and self.failures or self.successes
   shelf:resize(record, bytes_of(log, record.error))
 end

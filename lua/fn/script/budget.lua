@@ -3,7 +3,7 @@ local core = require "fn.core"
 local errors = require "fn.errors"
 local task = require "fn.task"
 
-local run, run_at_once, timeout = core.budget.run, core.budget.run_at_once, task.timeout
+local run, run_at_once = core.budget.run, core.budget.run_at_once
 
 ---A fault leaves out the frames below the script's outermost one: they are the server's.
 ---@param fault string
@@ -25,9 +25,7 @@ local function split(fault)
 end
 
 ---@class fn.Budget
----@field private limits fn.core.Limits
----@field private wall_ms number
----@field private overdue fn.Error
+---@field limits fn.core.Limits
 local Budget = {}
 Budget.__index = Budget
 
@@ -37,7 +35,7 @@ Budget.__index = Budget
 ---@param second? any
 ---@return number ms, string? fault, string? traceback
 function Budget:run(body, first, second)
-  local ms, fault = timeout(self.wall_ms, self.overdue, run, self.limits, body, first, second)
+  local ms, fault = run(self.limits, body, first, second)
   if not fault then return ms end
   task.check()
   return ms, split(fault)
@@ -58,15 +56,12 @@ local M = {}
 ---@param owner? any what `owner` returns to the functions that run under it
 ---@return fn.Budget
 function M.new(limits, owner)
-  local overdue = ("over its wall time budget of %.0f ms"):format(limits.wall_ms)
-  return setmetatable({
-    limits = core.budget.limits(limits.cpu_ms, limits.wall_ms, limits.memory, owner),
-    wall_ms = limits.wall_ms,
-    overdue = errors.new(500, overdue),
-  }, Budget)
+  local overdue = errors.new(500, ("over its wall time budget of %.0f ms"):format(limits.wall_ms))
+  local kept = core.budget.limits(limits.cpu_ms, limits.wall_ms, limits.memory, overdue, owner)
+  return setmetatable({ limits = kept }, Budget)
 end
 
-M.owner = core.budget.owner
+M.owner, M.split = core.budget.owner, split
 
 -- Fixed, since the settings are not known until the file has run.
 local loading = M.new { cpu_ms = 2000, wall_ms = 30000, memory = 256 << 20 }

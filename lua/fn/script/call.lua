@@ -1,14 +1,25 @@
 -- Internal. A call as scripts see it: fn.HookCall. One small table, whose fields are looked up when asked for.
 local arguments = require "fn.script.arguments"
+local budget = require "fn.script.budget"
+local core = require "fn.core"
 local errors = require "fn.errors"
 local headers = require "fn.headers"
 local message = require "fn.script.message"
 local nearest = require "fn.config.nearest"
 local percent = require "fn.percent"
 local records = require "fn.script.records"
+local report = require "fn.script.report"
+local task = require "fn.task"
 
 -- The view's slots. They hold false, never nil, which would send a read to __index.
-local CALL <const>, HOOK <const>, OUTCOME <const>, DEFERRED <const> = 1, 2, 3, 4
+local CALL <const>, HOOK <const> = 1, 2
+
+---@class fn.Call
+---@field outcome? fn.Reply|fn.Error what the running hook has asked for with `respond` or `reject`
+---@field deferred? function[]
+---@field script_state? table
+
+local run, observe, setmetatable = core.budget.run, core.histogram.observe, setmetatable
 
 local BEFORE_SENDING = { request = true, before_call = true, names = "request and before_call" }
 local BEFORE_REPLYING =
@@ -54,18 +65,18 @@ function methods:query(name)
 end
 
 function methods:reject(status, text, reply_headers)
-  call_in(self, "reject", BEFORE_REPLYING)
-  self[OUTCOME] = self[OUTCOME] or arguments.rejection(status, text, reply_headers)
+  local call = call_in(self, "reject", BEFORE_REPLYING)
+  call.outcome = call.outcome or arguments.rejection(status, text, reply_headers)
 end
 
 function methods:respond(status, body, reply_headers)
-  call_in(self, "respond", BEFORE_SENDING)
+  local call = call_in(self, "respond", BEFORE_SENDING)
   local block = arguments.headers(reply_headers)
   body = body == nil and "" or arguments.typed("body", body, "string")
   if body ~= "" and not headers.get(block, "Content-Type") then
     block = headers.add(block, "Content-Type", "text/plain; charset=utf-8")
   end
-  self[OUTCOME] = self[OUTCOME] or { status = arguments.status(status, 200), headers = block, body = body }
+  call.outcome = call.outcome or { status = arguments.status(status, 200), headers = block, body = body }
 end
 
 function methods:route(fn_name, app_name)
@@ -89,19 +100,22 @@ function methods:defer(body)
   local call = call_of(self)
   arguments.typed("what is deferred", body, "function")
   if not call.scripts:reserve "defer" then return nil, "too many deferred functions are pending" end
-  self[DEFERRED] = self[DEFERRED] or {}
-  table.insert(self[DEFERRED], body)
+  call.deferred = call.deferred or {}
+  table.insert(call.deferred, body)
   return true
 end
 
----@type table<string, true|fun(call: fn.Call, view: table): any> true where the call's own field will do
+---@type table<string, true|fun(call: fn.Call): any> true where the call's own field will do
 local fields = {
   app = function(call) return records.view(call.app) end,
   fn = function(call) return records.view(call.fn) end,
   trigger = function(call) return records.view(call.trigger) end,
   path = function(call) return percent.decode(call.url:match "^%a+://[^/]*([^?#]*)" or "") end,
   error = function(call) return call.error and errors.with(call.error, {}) end,
-  state = function(_, view) return rawset(view, "state", {}).state end,
+  state = function(call)
+    call.script_state = call.script_state or {}
+    return call.script_state
+  end,
 }
 for name in
   ([[id method url client_ip request_id detached created_at container_id cold status
@@ -128,7 +142,7 @@ function View:__index(key)
   if method then return method end
   local call, field = self[CALL] or refuse_use(self), fields[key] or refuse_unknown(key)
   if field == true then return call[key] end
-  return field(call, self)
+  return field(call)
 end
 
 function View.__newindex(_, key)
@@ -141,33 +155,61 @@ local M = {}
 ---@param hook? string the hook that is about to run, which decides what may be changed
 ---@return fn.HookCall
 function M.view(call, hook)
-  local view = call.script_view
-  if not view then
-    view = setmetatable({ call, hook or false, false, false }, View)
-    call.script_view = view
-  elseif hook then
-    view[HOOK] = hook
-  end
+  local view = call.script_view or setmetatable({ call, false }, View)
+  call.script_view, view[HOOK] = view, hook or view[HOOK]
   return view
 end
 
----Ends a hook's right to change the call.
----@param view table
----@return fn.Reply|fn.Error|false outcome what it asked for with `respond` or `reject`
-function M.leave(view)
-  local outcome = view[OUTCOME]
-  view[HOOK], view[OUTCOME] = false, false
-  return outcome
+---@param call fn.Call
+---@param hook string
+---@param fault string?
+---@return fn.Reply?, fn.Error?
+local function settle(call, hook, fault)
+  local outcome = call.outcome ---@type any
+  call.outcome = nil
+  if not fault then
+    if errors.is(outcome) then return nil, outcome end
+    return outcome
+  end
+  local unhindered, interruption = pcall(task.check)
+  if not unhindered then
+    return nil, interruption --[[@as fn.Error]]
+  end
+  local text, traceback = budget.split(fault)
+  return nil, report.hook_failed(hook, text, traceback, call)
+end
+
+---Runs a hook's functions until one fails or settles the call. Only meanwhile may they change it.
+---Does not raise: if the task is cancelled, that is the failure.
+---@alias fn.Gate fun(scripts: fn.Scripts, call: fn.Call, reply: fn.HookReply?): fn.Reply?, fn.Error?
+
+---@param hook string
+---@param body function
+---@param limits fn.core.Limits
+---@param rest fn.Gate? the functions that follow
+---@return fn.Gate
+function M.gate(hook, body, limits, rest)
+  local durations = report.durations[hook]
+  return function(scripts, call, reply)
+    local view = call.script_view ---@type any
+    if view then
+      view[HOOK] = hook
+    else
+      view = setmetatable({ call, hook }, View)
+      call.script_view = view
+    end
+    local ms, fault = run(limits, body, view, reply)
+    view[HOOK] = false
+    observe(durations, ms)
+    if fault or call.outcome then return settle(call, hook, fault) end
+    if rest then return rest(scripts, call, reply) end
+  end
 end
 
 ---Makes every later use of the view raise.
----@param view table
----@return function[]|false deferred
+---@param view table?
 function M.finish(view)
-  local deferred = view[DEFERRED]
-  view[CALL], view[DEFERRED] = false, false
-  rawset(view, "state", nil)
-  return deferred
+  if view then view[CALL] = false end
 end
 
 return M

@@ -5,11 +5,13 @@ local headers = require "fn.headers"
 
 ---@alias fn.Message {headers: fn.Headers, body: string|fn.Body|nil, streamed: boolean?}
 
----Each returns what is behind a view, or raises if that may not be done now.
+---Each returns what is behind a view, which is in its slot 1, or raises if that may not be done now.
 ---@class fn.MessageAccess
 ---@field read fun(view: table): fn.Message
 ---@field change fun(view: table, method: string): fn.Message
 ---@field body fun(view: table): fn.Message, number limit
+
+local get_header = headers.get
 
 local STREAMED = "the reply is streamed, so hooks do not have its body"
 
@@ -19,7 +21,7 @@ return function(access)
   local read, change = access.read, access.change
   local methods = {}
 
-  function methods:header(name) return headers.get(read(self).headers, name) end
+  function methods:header(name) return get_header((self and self[1] or read(self)).headers, name) end
 
   function methods:headers()
     local values = {}

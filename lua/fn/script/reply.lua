@@ -2,7 +2,7 @@
 local arguments = require "fn.script.arguments"
 local message = require "fn.script.message"
 
-local REPLY <const>, BODY_LIMIT <const> = 1, 2
+local REPLY <const>, SCRIPTS <const> = 1, 2
 
 ---@param view any
 ---@return any never
@@ -18,7 +18,7 @@ local function reply_of(view) return type(view) == "table" and view[REPLY] or re
 local methods = message {
   read = reply_of,
   change = reply_of,
-  body = function(view) return reply_of(view), view[BODY_LIMIT] end,
+  body = function(view) return reply_of(view), view[SCRIPTS].settings.scripts.body_size end,
 }
 
 local View = { __name = "reply" }
@@ -37,13 +37,14 @@ function View:__newindex(key, value)
   reply_of(self).status = arguments.status(value, 200)
 end
 
-function View:__close() self[REPLY] = false end
-
 local M = {}
 
 ---@param reply fn.Reply
----@param body_limit number
----@return fn.HookReply view valid until it is closed
-function M.view(reply, body_limit) return setmetatable({ reply, body_limit }, View) end
+---@param scripts fn.Scripts
+---@return fn.HookReply view valid until `finish`
+function M.view(reply, scripts) return setmetatable({ reply, scripts }, View) end
+
+---@param view table
+function M.finish(view) view[REPLY] = false end
 
 return M

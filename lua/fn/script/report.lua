@@ -34,10 +34,10 @@ local overflows = metrics.counter {
 local M = {}
 
 ---By hook name.
----@type table<string, fn.Series>
+---@type table<string, fn.core.Histogram>
 M.durations = setmetatable({}, {
   __index = function(series, hook)
-    series[hook] = duration:with(hook)
+    series[hook] = duration:with(hook).histogram
     return series[hook]
   end,
 })

@@ -4,7 +4,7 @@ local bodies = require "fn.body"
 local budget = require "fn.script.budget"
 local calls = require "fn.script.call"
 local containers = require "fn.script.container"
-local errors = require "fn.errors"
+local core = require "fn.core"
 local policies = require "fn.script.policies"
 local record = require "fn.model.record"
 local records = require "fn.script.records"
@@ -14,8 +14,13 @@ local sync = require "fn.task.sync"
 local task = require "fn.task"
 local units = require "fn.config.units"
 
-local defaults, durations = policies.defaults, report.durations
+local defaults, durations, observe = policies.defaults, report.durations, core.histogram.observe
+local finish_view, view_reply, finish_reply = calls.finish, replies.view, replies.finish
 local NONE = {}
+
+---The field that holds each such hook's fn.Gate.
+local GATES = { request = "request_gate", before_call = "before_call", after_call = "reply_gate" }
+local function pass() end
 
 ---What runs apart from any call. One serves all the configs of a host, so that reloads cannot multiply its cap.
 ---@class fn.Background
@@ -29,6 +34,8 @@ local NONE = {}
 ---@field catalog? fn.Catalog
 ---@field timers fn.Timers
 ---@field package hooks table<string, function[]>
+---@field package request_gate fn.Gate
+---@field package reply_gate fn.Gate
 ---@field package policy table<string, function>
 ---@field package budget fn.Budget
 ---@field package background_budget fn.Budget
@@ -48,31 +55,8 @@ Scripts.__index = Scripts
 ---@return fn.Error? failure
 function Scripts:run(hook, body, first, second, call, limits)
   local ms, fault, traceback = (limits or self.budget):run(body, first, second)
-  durations[hook]:observe(ms)
+  observe(durations[hook], ms)
   return fault and report.hook_failed(hook, fault, traceback, call)
-end
-
----Runs a hook's functions until one fails or settles the call.
----@private
----@param hook string
----@param call fn.Call
----@param reply? fn.HookReply
----@return fn.Reply?, fn.Error?
-function Scripts:gate(hook, call, reply)
-  local list = self.hooks[hook] or NONE
-  for i = 1, #list do
-    local view = calls.view(call, hook)
-    local failure = self:run(hook, list[i], view, reply, call)
-    local outcome = calls.leave(view)
-    if failure then return nil, failure end
-    if outcome then
-      if errors.is(outcome) then
-        return nil, outcome --[[@as fn.Error]]
-      end
-      return outcome --[[@as fn.Reply]]
-    end
-  end
-  return nil, nil
 end
 
 ---Runs all of a hook's functions, whichever of them fail.
@@ -93,14 +77,13 @@ function Scripts:request(call)
     calls.view(call) -- brings the call to call_end
     call.holds_scripts, self.users = true, self.users + 1
   end
-  return self:gate("request", call)
+  return self:request_gate(call)
 end
 
-function Scripts:before_call(call) return self:gate("before_call", call) end
-
 function Scripts:after_call(call, reply)
-  local view <close> = replies.view(reply, self.settings.scripts.body_size)
-  local _, err = self:gate("after_call", call, view)
+  local view = view_reply(reply, self)
+  local _, err = self:reply_gate(call, view)
+  finish_reply(view)
   if not err then return reply end
   bodies.close(reply.body)
   return nil, err
@@ -152,7 +135,8 @@ end
 function Scripts:finish(call, limits)
   local view = calls.view(call, "call_end")
   self:notify("call_end", view, call, limits)
-  local deferred = calls.finish(view) or NONE
+  finish_view(view)
+  local deferred = call.deferred or NONE
   for i = 1, #deferred do
     self:run_later(function() self:run("defer", deferred[i], nil, nil, call, self.background_budget) end)
   end
@@ -161,11 +145,14 @@ end
 
 ---With no place left in the background, call_end runs before the reply: it is never skipped.
 function Scripts:call_end(call)
+  if not (self.has.call_end or call.holds_scripts or call.deferred) then
+    return finish_view(call.script_view)
+  end
   if self.settings.scripts.background_call_end and self.has.call_end and self:reserve "call_end" then
     calls.view(call, "call_end")
     return self:run_later(function() self:finish(call, self.background_budget) end)
   end
-  return self:finish(call)
+  return task.shield(self.finish, self, call)
 end
 
 function Scripts:container_create(container, handle)
@@ -256,12 +243,14 @@ end
 ---@return string[] removed those of the names that had a function
 function Scripts:without(names)
   local hooks, has, removed = record.copy(self.hooks), record.copy(self.has), {}
+  local view = { hooks = hooks, has = has } ---@type table
   for _, name in ipairs(names) do
+    if GATES[name] then view[GATES[name]] = pass end
     if (hooks[name] or NONE)[1] then removed[#removed + 1] = name end
     hooks[name], has[name] = nil, nil
   end
   has.request = has.request or has.stop -- which counts the calls that `stop` waits for
-  return setmetatable({ hooks = hooks, has = has }, { __index = self, __newindex = self }), removed
+  return setmetatable(view, { __index = self, __newindex = self }), removed
 end
 
 ---Waits until none of its calls, timers and background functions is running.
@@ -311,6 +300,13 @@ function M.new(config, timers, background)
     self.hooks[name], self.has[name] = list, list[1] and true
   end
   self.has.request = self.has.request or self.has.stop -- which counts the calls that `stop` waits for
+  for hook, field in pairs(GATES) do
+    local list, gate = self.hooks[hook] or NONE, nil
+    for i = #list, 1, -1 do
+      gate = calls.gate(hook, list[i], self.budget.limits, gate)
+    end
+    rawset(self, field, gate or pass)
+  end
   for name, policy in pairs(config.policy or NONE) do
     self.policy[name], self.custom[name] = policy, true
   end

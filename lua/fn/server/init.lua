@@ -62,8 +62,8 @@ local function dispatch(self, request)
   end
   local routes, path = resolved.routes, resolved.path
   local route = routes and routes[request.method]
-  request.path, request.route = path, route
   if not path then return nil, BAD_PATH end
+  request.path, request.route = path, route
   local guards = self.guards
   for i = 1, #guards do
     local reply, err = guards[i](request)
@@ -152,20 +152,8 @@ end
 ---@return string[]? addresses where it listens
 ---@return string? why not
 function Server:listen()
-  local bound = {}
-  for _, text in ipairs(self.settings.listen) do
-    local port = self.settings.port
-    for _, place in ipairs(assert(address.parse(text))) do
-      local wanted = place.optional and port or place.port or port
-      local got, why, code = self.raw:listen(place.ip, wanted)
-      if got then
-        port, bound[#bound + 1] = got, address.join(place.ip, got)
-      elseif not place.optional or code == "EADDRINUSE" then
-        return nil, ("cannot listen on %s: %s"):format(address.join(place.ip, wanted), why)
-      end
-    end
-  end
-  return bound
+  local bound, why = address.listen(self.raw, self.settings.listen, self.settings.port)
+  return bound, why and "cannot listen on " .. why
 end
 
 ---Stops accepting, and waits until every request has been answered and every connection closed.

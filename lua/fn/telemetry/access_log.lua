@@ -1,6 +1,7 @@
 -- Internal. A line for each request. Queries, headers and bodies carry secrets, so they are left out.
 local body = require "fn.body"
 local output = require "fn.log.output"
+local strings = require "fn.strings"
 
 local MAX_PATH_BYTES = 1024
 
@@ -13,7 +14,7 @@ local function write_line(request, reply, err)
   output.write("info", "request", {
     client_ip = request.client_ip or nil,
     method = request.method,
-    path = request.target:match("^[^?#]*"):sub(1, MAX_PATH_BYTES),
+    path = strings.cut(request.target:match "^[^?#]*", MAX_PATH_BYTES),
     status = request.status or reply.status,
     bytes = sent_whole and body.size(reply.body) or nil,
     duration_ms = math.floor(request.latency_ms * 1000) / 1000,

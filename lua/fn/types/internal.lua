@@ -87,14 +87,14 @@
 ---@field cpu_ms? number
 ---@field peak_memory? integer bytes
 
----One loaded config.lua. No method raises because of a script.
+---One loaded config.lua. No method raises because of a script, and the first three return a cancellation too.
 ---@class fn.Scripts
 ---@field settings fn.Settings
 ---@field has table<string, boolean> by hook name; the methods below need not be called for an absent hook
 ---@field request fun(self, call: fn.Call): fn.Reply?, fn.Error? neither, to go on; may replace call.app and call.fn
 ---@field before_call fun(self, call: fn.Call): fn.Reply?, fn.Error? neither, to go on
 ---@field after_call fun(self, call: fn.Call, reply: fn.Reply): fn.Reply?, fn.Error? the reply to send, or a failure
----@field call_end fun(self, call: fn.Call) needed if `has.call_end` or `call.script_view`; also starts what was deferred
+---@field call_end fun(self, call: fn.Call) needed if `has.call_end` or `call.script_view`; cannot be cancelled; also starts what was deferred
 ---@field container_create fun(self, container: fn.ContainerInfo, handle: fn.Handle): true?, fn.Error?
 ---@field container_close fun(self, container: fn.ContainerInfo)
 ---@field before_change fun(self, change: fn.Change): true?, fn.Error?

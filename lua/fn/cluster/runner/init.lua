@@ -98,20 +98,9 @@ end
 ---@return string[]? addresses where it listens
 ---@return string? why not
 function Runner:listen()
-  local cluster, bound = self.settings.cluster, {}
-  for _, text in ipairs(cluster.grpc_listen) do
-    for _, place in ipairs(assert(address.parse(text))) do
-      local port = place.port or cluster.grpc_port
-      local name = address.join(place.ip, port)
-      local listening, why, code = self.listener:listen(place.ip, port)
-      if listening then
-        bound[#bound + 1] = name
-      elseif not place.optional or code == "EADDRINUSE" then
-        return nil, ("cannot listen for gRPC on %s: %s"):format(name, why)
-      end
-    end
-  end
-  return bound
+  local cluster = self.settings.cluster
+  local bound, why = address.listen(self.listener, cluster.grpc_listen, cluster.grpc_port)
+  return bound, why and "cannot listen for gRPC on " .. why
 end
 
 ---Tells every lb something, and waits for the calls, and then a moment for the lbs to hang up.

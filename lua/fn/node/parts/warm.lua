@@ -3,7 +3,40 @@ local log = require "fn.log"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 
-local RETRY_MS = 5000
+local RETRY_MS, LEAST_REVIEW_MS = 5000, 1000
+
+---Warm containers need no call to stay, so nothing else would tell of a change made through another node.
+---@param catalog fn.Catalog
+---@param pools fn.Pools
+---@param shape fn.Shape a warm pool's
+local function review(catalog, pools, shape)
+  local fn, err = catalog:fn(shape.fn.id)
+  if err and err.status == 404 then pools:on_change { kind = "fn", action = "delete", old = shape.fn } end
+  local app = fn and catalog:app(fn.app_id)
+  if not (fn and app) then return end
+  if fn.updated_at > shape.fn.updated_at then
+    pools:on_change { kind = "fn", action = "update", old = shape.fn, new = fn }
+  elseif app.updated_at > shape.app.updated_at then
+    pools:on_change { kind = "app", action = "update", old = shape.app, new = app }
+  end
+  pools:warm(app, fn)
+end
+
+---@param catalog fn.Catalog
+---@param pools fn.Pools
+---@param ms number
+local function review_every(catalog, pools, ms)
+  while true do
+    task.sleep(ms)
+    local warm = {}
+    for _, pool in pairs(pools.by_key) do
+      if pool.warm then warm[#warm + 1] = pool end
+    end
+    for _, pool in ipairs(warm) do
+      if not pool.retired then review(catalog, pools, pool.shape) end
+    end
+  end
+end
 
 ---@type fn.Part
 return function(node)
@@ -28,7 +61,12 @@ return function(node)
       end
     end
   end)
-  node:on_stop(function() scanner:cancel() end)
+  local interval = math.max(node.settings.database.cache_ttl, LEAST_REVIEW_MS)
+  local reviewer = task.spawn(review_every, store, pools, interval)
+  node:on_stop(function()
+    scanner:cancel()
+    reviewer:cancel()
+  end)
 
   table.insert(node.on_change, function(change)
     if change.kind == "fn" and change.new then

@@ -1,12 +1,12 @@
 -- Internal. What /proc says of this process and of those in `metrics.processes`. It is read off the loop.
 local errors = require "fn.errors"
 local fs = require "fn.task.uv"
-local hierarchies = require "fn.driver.hierarchies"
+local kernel_files = require "fn.kernel_files"
 local metrics = require "fn.metrics"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 
-local list, read = fs.list, hierarchies.read
+local list, read = fs.list, kernel_files.read
 
 ---USER_HZ, which is the same on every architecture that Docker runs on.
 local TICKS_PER_SECOND = 100

@@ -1,5 +1,6 @@
 -- Internal. Spans, built from the timings of a request or a call that has ended.
 local context = require "fn.telemetry.tracing.context"
+local strings = require "fn.strings"
 local task = require "fn.task"
 local uv = require "luv"
 
@@ -30,10 +31,7 @@ local M = {}
 ---A collector refuses a whole batch for one string that is not UTF-8.
 ---@param text string
 ---@return string
-function M.clean(text)
-  text = text:sub(1, MAX_TEXT_BYTES)
-  return utf8.len(text) and text or (text:gsub("[\128-\255]", "?"))
-end
+function M.clean(text) return strings.as_utf8(text, MAX_TEXT_BYTES) end
 
 ---@param time number by task.now()
 ---@return integer unix_microseconds
