@@ -44,4 +44,13 @@ end
 
 function M.ratio(value, base) return base and value / base end
 
+-- The median of the ratios between two contestants' turns in the same round.
+function M.ratio_by_round(samples, base)
+  local ratios = {}
+  for round, sample in ipairs(samples) do
+    ratios[round] = sample / base[round]
+  end
+  return (M.median(ratios))
+end
+
 return M

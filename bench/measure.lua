@@ -11,6 +11,8 @@ local M = {}
 
 M.ROUNDS = tonumber(os.getenv "ROUNDS") or 5
 
+local SHORT_TURN_SECONDS, SHORT_TURNS_PER_ROUND = 0.18, 12
+
 -- Microseconds on a processor, in user and kernel mode, of all the process's threads.
 function M.cpu_us(pid)
   local total = 0
@@ -22,14 +24,32 @@ end
 
 -- `target` is { url, pid }. Gives wrk's totals, with `rate` and `cpu_us` per call.
 function M.load(target, connections, seconds, header)
+  local duration = "-d" .. math.ceil(seconds)
   local command =
-    { "wrk", "-t1", "-c" .. connections, "-d" .. seconds, "--timeout=60", "-s", "bench/wrk.lua", target.url }
+    { "wrk", "-t1", "-c" .. connections, duration, "--timeout=60", "-s", "bench/wrk.lua", target.url }
   if header then table.insert(command, 2, "--header=" .. header) end
+  if seconds < 1 then -- wrk knows only whole seconds, but reports when it is interrupted
+    command = { "timeout", "--preserve-status", "--signal=INT", tostring(seconds), table.unpack(command) }
+  end
   local before = M.cpu_us(target.pid)
   local result = assert(json.decode(process.output(command, { timeout = 120000 }):match "{.*}"))
   assert(result.failed == 0 and result.calls > 0, ("%s: %d calls failed"):format(target.url, result.failed))
   result.rate, result.cpu_us = result.calls / result.seconds, (M.cpu_us(target.pid) - before) / result.calls
   return result
+end
+
+local function busy_ticks()
+  local user, nice, system = files.read("/proc/stat"):match "^cpu +(%d+) (%d+) (%d+)"
+  return user + nice + system
+end
+
+-- Waits, for 10 s at most, until the engine has done what the last turn left it, such as pausing containers.
+function M.await_quiet()
+  for _ = 1, 50 do
+    local before = busy_ticks()
+    wait.sleep(200)
+    if busy_ticks() - before <= 2 then return end
+  end
 end
 
 -- Loads a server until it has stopped starting containers, which would also slow the next contestant's turn.
@@ -83,6 +103,16 @@ function M.in_turns(targets, rounds, sample)
     end
   end
   return results
+end
+
+-- Samples of CPU per call on one connection. A shared machine's speed drifts by more, within seconds, than the
+-- differences in question. So the turns are short and many, for figures.ratio_by_round.
+function M.cpu_per_call(targets)
+  M.await_quiet()
+  return M.in_turns(targets, M.ROUNDS * SHORT_TURNS_PER_ROUND, function(target)
+    assert(http.request("POST", target.url, { body = "" }).status == 200) -- thaws
+    return M.load(target, 1, SHORT_TURN_SECONDS)
+  end).cpu_us
 end
 
 return M

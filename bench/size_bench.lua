@@ -90,16 +90,13 @@ it("a crowded server", function()
   local fields = { idle_timeout = 600 }
   local targets =
     { contestants.target(plain, fields, "one function"), contestants.target(crowded, fields, "crowded") }
-  local results = measure.in_turns(
-    targets,
-    measure.ROUNDS,
-    function(target) return measure.load(target, 1, 3) end
+  local cpu = measure.cpu_per_call(targets)
+  figures.show("CPU per call with 10,000 functions, 100 containers and 5,000 idle connections (µs)", cpu)
+  figures.at_most(
+    "CPU when crowded ÷ with one function",
+    figures.ratio_by_round(cpu.crowded, cpu["one function"]),
+    1.1
   )
-  local cpu = figures.show(
-    "CPU per call with 10,000 functions, 100 containers and 5,000 idle connections (µs)",
-    results.cpu_us
-  )
-  figures.at_most("CPU when crowded ÷ with one function", cpu.crowded / cpu["one function"], 1.1)
 
   wait.sleep(1000)
   local before = measure.cpu_us(crowded.process.pid)

@@ -5,7 +5,7 @@ local figures = require "bench.figures"
 local files = require "spec.support.files"
 local measure = require "bench.measure"
 
-local ratio = figures.ratio
+local ratio, by_round = figures.ratio, figures.ratio_by_round
 
 local TWO_HOOKS = [[
 local calls = 0
@@ -25,6 +25,7 @@ end
 
 local function load(targets, connections)
   return measure.in_turns(targets, measure.ROUNDS, function(target)
+    measure.await_quiet()
     measure.load(target, connections, 1) -- thaws, and lets the number of containers settle
     return measure.load(target, connections, 2)
   end)
@@ -42,19 +43,25 @@ it("warm calls on one connection", function()
   local servers <close> = contestants.servers()
   local hooked <close> = contestants.start("fnserver", { config = TWO_HOOKS })
   local targets = targets_of(servers, { idle_timeout = 600 })
-  local ours = targets[1]
-  table.insert(
-    targets,
-    { name = "fnserver, /t", url = ours.server.url .. ours.fn.trigger_path, pid = ours.pid }
-  )
-  table.insert(targets, contestants.target(hooked, { idle_timeout = 600 }, "fnserver, two hooks"))
-  table.insert(targets, contestants.nginx())
+  local ours, nginx = targets[1], contestants.nginx()
+  local samples = measure.cpu_per_call {
+    { name = "fnserver, /t", url = ours.server.url .. ours.fn.trigger_path, pid = ours.pid },
+    nginx,
+    ours,
+    contestants.target(hooked, { idle_timeout = 600 }, "fnserver, two hooks"),
+  }
+  table.insert(targets, nginx)
   local results = load(targets, 1)
+  samples.Fn = results.cpu_us.Fn -- its pause after each turn would disturb short ones
 
-  local cpu = figures.show("Server CPU per warm call, 64 bytes, 1 connection (µs)", results.cpu_us)
-  figures.at_most("CPU by /invoke ÷ nginx's", cpu.fnserver / cpu.nginx, 1.5)
-  figures.at_most("CPU by /t ÷ nginx's", cpu["fnserver, /t"] / cpu.nginx, 1.5)
-  figures.at_most("CPU with two hooks ÷ without", cpu["fnserver, two hooks"] / cpu.fnserver, 1.1)
+  local cpu = figures.show("Server CPU per warm call, 64 bytes, 1 connection (µs)", samples)
+  figures.at_most("CPU by /invoke ÷ nginx's", by_round(samples.fnserver, samples.nginx), 1.5)
+  figures.at_most("CPU by /t ÷ nginx's", by_round(samples["fnserver, /t"], samples.nginx), 1.5)
+  figures.at_most(
+    "CPU with two hooks ÷ without",
+    by_round(samples["fnserver, two hooks"], samples.fnserver),
+    1.1
+  )
   local rate = figures.show("Calls per second, 1 connection", results.rate)
   figures.at_least("calls per second on 1 connection ÷ Fn's", ratio(rate.fnserver, rate.Fn), 4)
   local p99 = figures.show("p99, 1 connection (ms)", results.p99_ms)
@@ -76,9 +83,12 @@ it("warm calls to the Python FDK", function()
   local image = docker.built_by "spec/support/python/build-image"
   local servers <close> = contestants.servers()
   local targets = targets_of(servers, { image = image, idle_timeout = 600 })
-  table.insert(targets, contestants.nginx(image))
+  local nginx = contestants.nginx(image)
+  local samples = measure.cpu_per_call { targets[1], nginx }
+  table.insert(targets, nginx)
   local results = load(targets, 1)
-  local cpu = figures.show("Server CPU per warm call to the Python FDK (µs)", results.cpu_us)
-  figures.at_most("CPU with the Python FDK ÷ nginx's", cpu.fnserver / cpu.nginx, 1.5)
+  samples.Fn = results.cpu_us.Fn
+  figures.show("Server CPU per warm call to the Python FDK (µs)", samples)
+  figures.at_most("CPU with the Python FDK ÷ nginx's", by_round(samples.fnserver, samples.nginx), 1.5)
   figures.show("Calls per second to the Python FDK", results.rate)
 end)

@@ -28,7 +28,7 @@ local RETIRED = errors.new(503, "the container was retired")
 local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "engine_error")
 
 ---Told of a call's stay in a container, and of the state in which the call found it. Must not wait.
----@alias fn.UseObserver fun(container: fn.Container, found: "idle"|"frozen", began: number, ended: number)
+---@alias fn.UseObserver fun(container: fn.Container, found: string, began: number, ended: number)
 
 ---@class fn.Container
 ---@field id string
@@ -56,7 +56,7 @@ local ENGINE_TIMEOUT = errors.internal("the engine did not answer in time", "eng
 ---@field dormant? boolean its task must be woken when it next becomes idle
 ---@field changed fn.Condition
 ---@field calls integer
----@field found "idle"|"frozen" its state when the latest call took it
+---@field found string its state when the latest call took it
 ---@field taken_at number
 ---@field cpu_ms? number its total at the latest reading
 ---@field measured_calls integer `calls` at that time
@@ -117,10 +117,7 @@ end
 function Container:take(call)
   local pool, time = self.pool, now()
   leave_idle(self, pool.idle)
-  self.found, self.taken_at, self.state =
-    self.state, --[[@as "idle"|"frozen"]]
-    time,
-    "busy"
+  self.found, self.taken_at, self.state = self.state, time, "busy"
   pool.busy, pool.latest, pool.placed_at = pool.busy + 1, self, time
   call.placed, call.container_id, call.cold = true, self.id, self.calls == 0
 end

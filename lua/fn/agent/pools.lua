@@ -91,7 +91,8 @@ function Pools:for_call(call)
   end
 
   if self.agent.closed then return nil, errors.too_busy end
-  local is_news, err = not shape and self:notice(call.fn), nil
+  local is_news = not shape and self:notice(call.fn)
+  local err
   shape, err = self:shape_of(call.app, call.fn)
   if not shape then return nil, err end
   local key = shape.key

@@ -155,7 +155,7 @@ local M = {}
 ---@param hook? string the hook that is about to run, which decides what may be changed
 ---@return fn.HookCall
 function M.view(call, hook)
-  local view = call.script_view or setmetatable({ call, false }, View)
+  local view = call.script_view or setmetatable({ call, false } --[[@as any[] ]], View)
   call.script_view, view[HOOK] = view, hook or view[HOOK]
   return view
 end
@@ -191,11 +191,11 @@ end
 function M.gate(hook, body, limits, rest)
   local durations = report.durations[hook]
   return function(scripts, call, reply)
-    local view = call.script_view ---@type any
+    local view = call.script_view
     if view then
       view[HOOK] = hook
     else
-      view = setmetatable({ call, hook }, View)
+      view = setmetatable({ call, hook } --[[@as any[] ]], View)
       call.script_view = view
     end
     local ms, fault = run(limits, body, view, reply)

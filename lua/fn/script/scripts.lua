@@ -243,9 +243,9 @@ end
 ---@return string[] removed those of the names that had a function
 function Scripts:without(names)
   local hooks, has, removed = record.copy(self.hooks), record.copy(self.has), {}
-  local view = { hooks = hooks, has = has } ---@type table
+  local view = { hooks = hooks, has = has }
   for _, name in ipairs(names) do
-    if GATES[name] then view[GATES[name]] = pass end
+    if GATES[name] then rawset(view, GATES[name], pass) end
     if (hooks[name] or NONE)[1] then removed[#removed + 1] = name end
     hooks[name], has[name] = nil, nil
   end
