@@ -11,6 +11,7 @@
 #include <time.h>
 
 #include "bind/runtime/scheduler.h"
+#include "bind/runtime/values.h"
 
 #define OUR_CHUNKS "@fnserver:"
 
@@ -19,7 +20,8 @@ enum {
   INSTRUCTIONS_PER_CHECK = 1000,
   /* The stack of `run`, and the upvalues of the module's functions. */
   LIMITS = 1,
-  HANDLER = 2,
+  DURATIONS = 2,
+  HANDLER = 3,
   METERS_UPVALUE = 1,
   OWNERS_UPVALUE = 2, /* the address of limits -> their owner, with weak values */
 };
@@ -201,14 +203,14 @@ static int report(lua_State *L, int status, lua_KContext context) {
   double elapsed = read_clock(CLOCK_MONOTONIC) - m->began;
   if (elapsed > m->limits->wall_ms) convict(m, "wall time", m->limits->wall_ms, "ms");
   bool returned = status == LUA_OK || status == LUA_YIELD;
-  lua_pushnumber(L, elapsed);
+  if (!lua_isnil(L, DURATIONS)) fn_observe(L, DURATIONS, elapsed);
   if (m->verdict[0] && (returned || status == LUA_ERRMEM)) {
     lua_pushfstring(L, "%s%s", m->place, m->verdict);
-    return 2;
+    return 1;
   }
   if (returned) lua_pushnil(L);
   lua_pushvalue(L, HANDLER + 1);
-  return returned ? 3 : 2;
+  return returned ? 2 : 1;
 }
 
 static int stop_and_report(lua_State *L, int status, lua_KContext context) {
@@ -249,7 +251,7 @@ static void start_meter(lua_State *L, meter *m) {
 /* A run inside another shares the outer one's meter and deadline. */
 static int run(lua_State *L, bool may_wait) {
   fn_check_tagged(L, LIMITS, LIMITS_TYPE);
-  luaL_checkany(L, 2);
+  luaL_checkany(L, HANDLER);
   lua_pushcfunction(L, add_traceback);
   lua_insert(L, HANDLER);
   int arguments = lua_gettop(L) - HANDLER - 1;

@@ -1,7 +1,7 @@
 /* Counts values in buckets. */
 #include <math.h>
 
-#include "bind/runtime/bind.h"
+#include "bind/runtime/values.h"
 
 static const char TYPE[] = "fn.core.Histogram";
 
@@ -29,13 +29,16 @@ static int l_new(lua_State *L) {
   return 1;
 }
 
-static int l_observe(lua_State *L) {
-  histogram *h = fn_check_tagged(L, 1, TYPE);
-  double value = luaL_checknumber(L, 2);
+void fn_observe(lua_State *L, int index, double value) {
+  histogram *h = fn_check_tagged(L, index, TYPE);
   size_t slot = 0;
   while (value > h->buckets[slot].bound) slot++;
   h->buckets[slot].count++;
   h->sum += value;
+}
+
+static int l_observe(lua_State *L) {
+  fn_observe(L, 1, luaL_checknumber(L, 2));
   return 0;
 }
 

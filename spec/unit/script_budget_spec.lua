@@ -16,7 +16,7 @@ end
 
 local function fault_of(limits, body)
   local limits_set = limited(limits)
-  return select(2, task.run(limits_set.run, limits_set, body))
+  return task.run(limits_set.run, limits_set, body)
 end
 
 local function spin()

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 /* The arena is never given back, so it is small, and malloc takes what does not fit. */
-enum { GRAIN = 8, LARGEST = 1024, HUGE_PAGE = 2 << 20, ARENA = 2 * HUGE_PAGE, RUN = 4096 };
+enum { GRAIN = 8, LARGEST = 1024, HUGE_PAGE = 2 << 20, ARENA = 8 * HUGE_PAGE, RUN = 4096 };
 
 typedef struct cell {
   struct cell *next;

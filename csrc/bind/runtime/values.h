@@ -33,5 +33,8 @@ fn_body *fn_retain_body(lua_State *L, int index);
 /* Pushes what fn.core.headers.for_client returns, and returns the count. */
 int fn_push_client_headers(lua_State *L, fn_span block, bool gateway);
 
+/* Counts a value in the histogram at `index`. */
+void fn_observe(lua_State *L, int index, double value);
+
 /* The TLS settings at `index`, borrowed; NULL for nil. */
 SSL_CTX *fn_check_tls(lua_State *L, int index);

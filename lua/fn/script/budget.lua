@@ -33,19 +33,20 @@ Budget.__index = Budget
 ---@param body function may wait
 ---@param first? any
 ---@param second? any
----@return number ms, string? fault, string? traceback
-function Budget:run(body, first, second)
-  local ms, fault = run(self.limits, body, first, second)
-  if not fault then return ms end
+---@param durations? fn.core.Histogram gets the milliseconds that it took
+---@return string? fault, string? traceback
+function Budget:run(body, first, second, durations)
+  local fault = run(self.limits, durations, body, first, second)
+  if not fault then return nil end
   task.check()
-  return ms, split(fault)
+  return split(fault)
 end
 
 ---@param body function cannot wait
 ---@param ... any
 ---@return any result, string? fault, string? traceback
 function Budget:ask(body, ...)
-  local _, fault, result = run_at_once(self.limits, body, ...)
+  local fault, result = run_at_once(self.limits, nil, body, ...)
   if fault then return nil, split(fault) end
   return result
 end

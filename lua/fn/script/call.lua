@@ -19,7 +19,7 @@ local CALL <const>, HOOK <const> = 1, 2
 ---@field deferred? function[]
 ---@field script_state? table
 
-local run, observe, setmetatable = core.budget.run, core.histogram.observe, setmetatable
+local run, setmetatable = core.budget.run, setmetatable
 
 local BEFORE_SENDING = { request = true, before_call = true, names = "request and before_call" }
 local BEFORE_REPLYING =
@@ -198,9 +198,8 @@ function M.gate(hook, body, limits, rest)
       view = setmetatable({ call, hook } --[[@as any[] ]], View)
       call.script_view = view
     end
-    local ms, fault = run(limits, body, view, reply)
+    local fault = run(limits, durations, body, view, reply)
     view[HOOK] = false
-    observe(durations, ms)
     if fault or call.outcome then return settle(call, hook, fault) end
     if rest then return rest(scripts, call, reply) end
   end

@@ -1,8 +1,11 @@
 -- Internal. A reply as `after_call` sees it: fn.HookReply.
 local arguments = require "fn.script.arguments"
+local body = require "fn.body"
 local message = require "fn.script.message"
 
-local REPLY <const>, SCRIPTS <const> = 1, 2
+local setmetatable = setmetatable
+
+local REPLY <const>, BODY_LIMIT <const> = 1, 2
 
 ---@param view any
 ---@return any never
@@ -18,7 +21,7 @@ local function reply_of(view) return type(view) == "table" and view[REPLY] or re
 local methods = message {
   read = reply_of,
   change = reply_of,
-  body = function(view) return reply_of(view), view[SCRIPTS].settings.scripts.body_size end,
+  body = function(view) return reply_of(view), view[BODY_LIMIT] end,
 }
 
 local View = { __name = "reply" }
@@ -39,12 +42,18 @@ end
 
 local M = {}
 
----@param reply fn.Reply
----@param scripts fn.Scripts
----@return fn.HookReply view valid until `finish`
-function M.view(reply, scripts) return setmetatable({ reply, scripts }, View) end
-
----@param view table
-function M.finish(view) view[REPLY] = false end
+---@param gate fn.Gate gets a view of the reply, which is valid only meanwhile
+---@param body_limit number
+---@return fun(scripts: fn.Scripts, call: fn.Call, reply: fn.Reply): fn.Reply?, fn.Error?
+function M.shown_to(gate, body_limit)
+  return function(scripts, call, reply)
+    local view = setmetatable({ reply, body_limit } --[[@as any[] ]], View)
+    local _, err = gate(scripts, call, view)
+    view[REPLY] = false
+    if not err then return reply end
+    body.close(reply.body)
+    return nil, err
+  end
+end
 
 return M

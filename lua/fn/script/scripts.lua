@@ -1,10 +1,8 @@
 -- Internal. One loaded config's hooks and policies: fn.Scripts. Decides what a failure of each does.
 local arguments = require "fn.script.arguments"
-local bodies = require "fn.body"
 local budget = require "fn.script.budget"
 local calls = require "fn.script.call"
 local containers = require "fn.script.container"
-local core = require "fn.core"
 local policies = require "fn.script.policies"
 local record = require "fn.model.record"
 local records = require "fn.script.records"
@@ -14,13 +12,15 @@ local sync = require "fn.task.sync"
 local task = require "fn.task"
 local units = require "fn.config.units"
 
-local defaults, durations, observe = policies.defaults, report.durations, core.histogram.observe
-local finish_view, view_reply, finish_reply = calls.finish, replies.view, replies.finish
+local defaults, finish_view = policies.defaults, calls.finish
 local NONE = {}
 
----The field that holds each such hook's fn.Gate.
-local GATES = { request = "request_gate", before_call = "before_call", after_call = "reply_gate" }
-local function pass() end
+---The hooks that can settle a call: the field that runs each, and what that does when the hook has no function.
+local GATES = {
+  request = { field = "request_gate", open = function() end },
+  before_call = { field = "before_call", open = function() end },
+  after_call = { field = "after_call", open = function(_, _, reply) return reply end },
+}
 
 ---What runs apart from any call. One serves all the configs of a host, so that reloads cannot multiply its cap.
 ---@class fn.Background
@@ -35,7 +35,6 @@ local function pass() end
 ---@field timers fn.Timers
 ---@field package hooks table<string, function[]>
 ---@field package request_gate fn.Gate
----@field package reply_gate fn.Gate
 ---@field package policy table<string, function>
 ---@field package budget fn.Budget
 ---@field package background_budget fn.Budget
@@ -54,8 +53,7 @@ Scripts.__index = Scripts
 ---@param limits? fn.Budget
 ---@return fn.Error? failure
 function Scripts:run(hook, body, first, second, call, limits)
-  local ms, fault, traceback = (limits or self.budget):run(body, first, second)
-  observe(durations[hook], ms)
+  local fault, traceback = (limits or self.budget):run(body, first, second, report.durations[hook])
   return fault and report.hook_failed(hook, fault, traceback, call)
 end
 
@@ -78,15 +76,6 @@ function Scripts:request(call)
     call.holds_scripts, self.users = true, self.users + 1
   end
   return self:request_gate(call)
-end
-
-function Scripts:after_call(call, reply)
-  local view = view_reply(reply, self)
-  local _, err = self:reply_gate(call, view)
-  finish_reply(view)
-  if not err then return reply end
-  bodies.close(reply.body)
-  return nil, err
 end
 
 ---Takes a place among the pending work, which `run_later` gives back.
@@ -245,7 +234,7 @@ function Scripts:without(names)
   local hooks, has, removed = record.copy(self.hooks), record.copy(self.has), {}
   local view = { hooks = hooks, has = has }
   for _, name in ipairs(names) do
-    if GATES[name] then rawset(view, GATES[name], pass) end
+    if GATES[name] then rawset(view, GATES[name].field, GATES[name].open) end
     if (hooks[name] or NONE)[1] then removed[#removed + 1] = name end
     hooks[name], has[name] = nil, nil
   end
@@ -300,12 +289,13 @@ function M.new(config, timers, background)
     self.hooks[name], self.has[name] = list, list[1] and true
   end
   self.has.request = self.has.request or self.has.stop -- which counts the calls that `stop` waits for
-  for hook, field in pairs(GATES) do
+  for hook, place in pairs(GATES) do
     local list, gate = self.hooks[hook] or NONE, nil
     for i = #list, 1, -1 do
       gate = calls.gate(hook, list[i], self.budget.limits, gate)
     end
-    rawset(self, field, gate or pass)
+    if gate and hook == "after_call" then gate = replies.shown_to(gate, limits.body_size) end
+    rawset(self, place.field, gate or place.open)
   end
   for name, policy in pairs(config.policy or NONE) do
     self.policy[name], self.custom[name] = policy, true

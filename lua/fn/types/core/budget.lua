@@ -6,10 +6,10 @@
 
 ---@class fn.core.Limits: userdata
 
----`run` never raises. It returns the milliseconds that passed, then a fault with its traceback, or nil and the
----function's first result. A wait beyond the wall time raises `overdue`.
+---`run` never raises. It returns a fault with its traceback, or nil and the function's first result, and counts the
+---milliseconds that passed in `durations`. A wait beyond the wall time raises `overdue`.
 ---@class fn.core.budget
 ---@field limits fun(cpu_ms: number, wall_ms: number, memory: number, overdue: fn.Error, owner: any): fn.core.Limits
----@field run fun(limits: fn.core.Limits, body: function, ...): number, string?, any
----@field run_at_once fun(limits: fn.core.Limits, body: function, ...): number, string?, any `body` cannot wait
+---@field run fun(limits: fn.core.Limits, durations: fn.core.Histogram?, body: function, ...): string?, any
+---@field run_at_once fun(limits: fn.core.Limits, durations: fn.core.Histogram?, body: function, ...): string?, any `body` cannot wait
 ---@field owner fun(): any that of the limits under which the caller runs; they hold it weakly
