@@ -1,6 +1,6 @@
 /* Runs an operator's function under limits of CPU time, wall time and memory.
  *
- * A debug hook and a counting allocator are in place only while such a function runs: the scheduler pauses
+ * A debug hook is in place, and the allocator counts, only while such a function runs: the scheduler pauses
  * the meter when a wait begins, and the hook's next event in that thread ends the pause. The verdict
  * is kept here, where pcall cannot undo it, and is raised only in the operator's own code, so that the
  * server's modules always finish what they began. */
@@ -10,6 +10,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "bind/runtime/heap.h"
 #include "bind/runtime/scheduler.h"
 #include "bind/runtime/values.h"
 
@@ -51,8 +52,6 @@ typedef struct {
 
 static const char meters_key; /* in the registry: thread -> meter, with weak keys */
 static meter *active;
-static lua_Alloc plain_allocator;
-static void *plain_allocator_data;
 static lua_CFunction yield_function;
 
 static void on_event(lua_State *L, lua_Debug *event);
@@ -97,6 +96,7 @@ static void note_place(meter *m) {
  * Growth by smaller steps is judged at the next instruction. */
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   meter *m = active;
+  if (!m) return fn_heap_allocate(data, block, old_size, size);
   double growth = (double)size - (block ? (double)old_size : 0);
   if (growth > m->limits->memory) {
     if (!block) note_place(m); /* else it may be the stack that is moving */
@@ -106,19 +106,13 @@ static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   }
   m->memory += growth;
   if (growth > 0 && m->memory > m->limits->memory) check_every(m->thread, 1);
-  return plain_allocator(data, block, old_size, size);
+  return fn_heap_allocate(data, block, old_size, size);
 }
 
-static void activate(lua_State *L, meter *m) {
+static void activate(meter *m) {
   active = m;
   m->checked = read_clock(CLOCK_MONOTONIC_COARSE);
   m->cpu_mark = 0;
-  lua_setallocf(L, allocate, plain_allocator_data);
-}
-
-static void deactivate(lua_State *L) {
-  active = NULL;
-  lua_setallocf(L, plain_allocator, plain_allocator_data);
 }
 
 /* Reading the CPU clock is a system call, so it begins only once a tick of the coarse clock has passed. */
@@ -152,7 +146,7 @@ static bool end_pause(lua_State *L) {
   meter *m = push_meter(L, lua_gettop(L));
   lua_pop(L, 2);
   if (!m || !m->running) return false;
-  activate(L, m);
+  activate(m);
   return true;
 }
 
@@ -161,7 +155,7 @@ void fn_budget_pause(lua_State *thread) {
   if (!m || m->thread != thread) return;
   if (m->unarmed && fn_alarm_set(&m->unarmed->alarm, m->began + m->limits->wall_ms - fn_now_ms()))
     m->unarmed = NULL;
-  deactivate(thread);
+  active = NULL;
 }
 
 /* Nothing would ever resume a script that yielded by itself. */
@@ -215,7 +209,7 @@ static int report(lua_State *L, int status, lua_KContext context) {
 
 static int stop_and_report(lua_State *L, int status, lua_KContext context) {
   ((meter *)context)->running = false; /* NOLINT(performance-no-int-to-ptr) */
-  deactivate(L);
+  active = NULL;
   lua_sethook(L, NULL, 0, 0);
   return report(L, status, context);
 }
@@ -244,7 +238,7 @@ static void start_meter(lua_State *L, meter *m) {
   m->cpu_ms = m->memory = 0;
   m->verdict[0] = m->place[0] = '\0';
   m->began = read_clock(CLOCK_MONOTONIC);
-  activate(L, m);
+  activate(m);
   lua_sethook(L, on_event, EVENTS, INSTRUCTIONS_PER_CHECK);
 }
 
@@ -303,7 +297,7 @@ static void push_weak_table(lua_State *L, const char *mode) {
 int fn_open_budget(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"limits", l_limits}, {"run", l_run}, {"run_at_once", l_run_at_once}, {"owner", l_owner}, {NULL, NULL}};
-  plain_allocator = lua_getallocf(L, &plain_allocator_data);
+  lua_setallocf(L, allocate, NULL); /* for good: changing it makes every allocation harder to predict */
   lua_getglobal(L, "coroutine");
   lua_getfield(L, -1, "yield");
   yield_function = lua_tocfunction(L, -1);
