@@ -16,7 +16,9 @@ LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,api.o http.o llhttp.o)
 endif
 ARGPARSE ?= /usr/share/lua/5.4/argparse.lua
 
-CFLAGS ?= -O2 -g -flto=auto
+# Clang would need a linker plug-in for it.
+LINK_TIME_OPTIMIZATION := $(if $(SANITIZE)$(findstring clang,$(shell $(CC) --version 2>/dev/null)),,-flto=auto)
+CFLAGS ?= -O2 -g $(LINK_TIME_OPTIMIZATION)
 WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Wvla
 ifdef SANITIZE
 MODE_FLAGS := -fsanitize=address,undefined -fno-sanitize-recover=undefined -fno-omit-frame-pointer
