@@ -33,6 +33,8 @@ local function judge(what, value, met, target)
   if not met then table.insert(M.missed, what) end
 end
 
+function M.note(what, value) print(("  %s: %s"):format(what, format(value))) end
+
 -- Both pass over a ratio to a contestant that is not there.
 function M.at_most(what, value, limit)
   if value then judge(what, value, value <= limit, "at most " .. format(limit)) end

@@ -15,6 +15,9 @@ return { hooks = {
 } }
 ]]
 
+-- A call_end hook also has each call's CPU time and memory read from its cgroup.
+local WITH_CALL_END = TWO_HOOKS:gsub("before_call", "request"):gsub("after_call", "call_end")
+
 local function targets_of(servers, fields)
   local targets = {}
   for i, server in ipairs(servers) do
@@ -42,6 +45,7 @@ end
 it("warm calls on one connection", function()
   local servers <close> = contestants.servers()
   local hooked <close> = contestants.start("fnserver", { config = TWO_HOOKS })
+  local metered <close> = contestants.start("fnserver", { config = WITH_CALL_END })
   local targets = targets_of(servers, { idle_timeout = 600 })
   local ours, nginx = targets[1], contestants.nginx()
   local samples = measure.cpu_per_call {
@@ -49,6 +53,7 @@ it("warm calls on one connection", function()
     nginx,
     ours,
     contestants.target(hooked, { idle_timeout = 600 }, "fnserver, two hooks"),
+    contestants.target(metered, { idle_timeout = 600 }, "fnserver, with call_end"),
   }
   table.insert(targets, nginx)
   local results = load(targets, 1)
@@ -61,6 +66,10 @@ it("warm calls on one connection", function()
     "CPU with two hooks ÷ without",
     by_round(samples["fnserver, two hooks"], samples.fnserver),
     1.1
+  )
+  figures.note(
+    "CPU with request and call_end ÷ without",
+    by_round(samples["fnserver, with call_end"], samples.fnserver)
   )
   local rate = figures.show("Calls per second, 1 connection", results.rate)
   figures.at_least("calls per second on 1 connection ÷ Fn's", ratio(rate.fnserver, rate.Fn), 4)

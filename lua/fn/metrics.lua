@@ -23,9 +23,9 @@ local DEFAULT_BUCKETS = { 1, 10, 50, 100, 250, 500, 1000, 10000, 60000, 120000 }
 
 ---One combination of label values.
 ---@class fn.Series
----@field value number Internal, as are the next two.
----@field labels string
----@field histogram fn.core.Histogram only in a histogram's series
+---@field value number of a histogram, the sum of what `observe` was given
+---@field labels string internal
+---@field histogram fn.core.Histogram internal; only in a histogram's series
 local Series = {}
 Series.__index = Series
 
@@ -37,8 +37,8 @@ function Series:set(value) self.value = value + 0 end
 
 ---@param value number
 function Series:observe(value)
-  if not self.histogram then return self:add(value) end
-  core.histogram.observe(self.histogram, value)
+  if self.histogram then core.histogram.observe(self.histogram, value) end
+  self.value = self.value + value
 end
 
 ---@class fn.Metric

@@ -145,6 +145,29 @@ describe("a change through another full node", function()
     )
   end)
 
+  it("is not imagined when a call has outlasted a change on its own node", function()
+    local server <close> = Server.start {
+      config = [[return { hooks = { request = function(call)
+        if call:header "X-Open" then require("fn.kv").set("open", true) return call:respond(200) end
+        if call:header "X-Slow" then require("fn.log").warn "waiting" end
+        while call:header "X-Slow" and not require("fn.kv").get "open" do require "fn.sleep"(5) end
+      end } }]],
+    }
+    local fn = server:deploy { annotations = { ["fnserver/min_warm"] = 1 } }
+    local slow = server:invoke_later(fn, { headers = { ["X-Slow"] = "1" } })
+    wait.eventually(function() return server:log():find "waiting" end, "the hook")
+    local before = wait.eventually(function() return server:inspect(fn)[1] end, "a warm container").Id
+    server:api("PUT", "/v2/fns/" .. fn.id, { timeout = 7 })
+    local warm = wait.eventually(function()
+      local found = server:inspect(fn)
+      return #found == 1 and found[1].Id ~= before and found[1]
+    end, "a new warm container")
+    server:invoke(fn, { headers = { ["X-Open"] = "1" } })
+    assert.equal(200, slow:result().status)
+    local id = server:invoke(fn).headers["fn-call-id"]
+    assert.equal(warm.Name:sub(2), server:api("GET", "/v2/calls/" .. id).container_id)
+  end)
+
   it("replaces and removes warm containers without a call", function()
     local fn = here:deploy { annotations = { ["fnserver/min_warm"] = 1 } }
     local old = wait.eventually(function() return here:inspect(fn)[1] end, "a warm container").Id

@@ -65,8 +65,8 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
     waits("finds nothing under an ID or a name that no row can have", function()
       local app = populate(store, "odd")
       for _, odd in ipairs { "\0", app.id .. "\0", app.id .. " ", "thé", "\xff", ("a"):rep(300), "" } do
-        assert.same({ nil, errors.app_not_found }, { store:app(odd) })
-        assert.same({ nil, errors.app_not_found }, { store:app_by_name(odd) })
+        assert.same({ nil, errors.app_not_found }, { store.cache:app(odd) })
+        assert.same({ nil, errors.app_not_found }, { store.cache:app_by_name(odd) })
         assert.same({ nil, errors.fn_not_found }, { store:update("fn", odd, {}) })
         assert.same({ nil, errors.trigger_not_found }, { store:delete("trigger", odd) })
         assert.same({}, store:list("fn", { app_id = odd }, 10))
@@ -75,16 +75,16 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
 
     waits("applies a write to the next look-up, and leaves other records the same tables", function()
       local app, fn, trigger = populate(store, "cached")
-      local cached_app, triggers = store:app(app.id), store:triggers_of(app.id)
-      assert.equal(store:fn(fn.id), store:fn_by_name(app.id, "f"))
+      local cached_app, triggers = store.cache:app(app.id), store.cache:triggers_of(app.id)
+      assert.equal(store.cache:fn(fn.id), store.cache:fn_by_name(app.id, "f"))
       assert(store:update("fn", fn.id, { memory = 256 }))
-      assert.equal(256, store:fn(fn.id).memory)
-      assert.equal(cached_app, store:app_by_name "cached")
-      assert.equal(triggers, store:triggers_of(app.id))
-      assert.same(trigger, store:trigger_by_source(app.id, "http", "/t"))
+      assert.equal(256, store.cache:fn(fn.id).memory)
+      assert.equal(cached_app, store.cache:app_by_name "cached")
+      assert.equal(triggers, store.cache:triggers_of(app.id))
+      assert.same(trigger, store.cache:trigger_by_source(app.id, "http", "/t"))
       assert(store:delete("fn", fn.id))
-      assert.is_nil(store:trigger_by_source(app.id, "http", "/t"))
-      assert.same({}, store:triggers_of(app.id))
+      assert.is_nil(store.cache:trigger_by_source(app.id, "http", "/t"))
+      assert.same({}, store.cache:triggers_of(app.id))
     end)
 
     waits("lets one of several nodes have a name or a source", function()
@@ -265,8 +265,8 @@ describe("the store", function()
       syslog_url = "",
       created_at = "2020-02-29T01:02:03.456+02:00",
       updated_at = "1970-01-01T00:00:00.000Z",
-    }, store:app "A")
-    assert.equal("T1", store:trigger_by_source("A", "http", "/same").id)
+    }, store.cache:app "A")
+    assert.equal("T1", store.cache:trigger_by_source("A", "http", "/same").id)
     assert.equal("z", store:update("trigger", "T2", { name = "z" }).name)
     assert.matches(
       "fns.config cannot be read for id F",
@@ -297,11 +297,13 @@ describe("the store", function()
       end,
       after_change = function(change)
         told[#told + 1] = change.action .. " " .. change.kind
-        if change.kind == "app" then assert.same(change.new, (store:app((change.new or change.old).id))) end
+        if change.kind == "app" then
+          assert.same(change.new, (store.cache:app((change.new or change.old).id)))
+        end
       end,
     }))
     assert.same({ nil, veto }, { store:create("app", { name = "vetoed" }) })
-    assert.is_nil(store:app_by_name "vetoed")
+    assert.is_nil(store.cache:app_by_name "vetoed")
     local app, fn = populate(store, "a")
     assert.same(fn, store:update("fn", fn.id, {}))
     assert(store:delete("app", app.id))
@@ -321,7 +323,7 @@ describe("the store", function()
     job:cancel()
     job.task:join()
     assert.equal(1, told)
-    assert.truthy(store:app_by_name "a")
+    assert.truthy(store.cache:app_by_name "a")
   end)
 
   waits("bounds what merging can make of a config", function()

@@ -74,6 +74,7 @@ describe("a call's view", function()
     local seen
     local result = call_with({
       request = function(call)
+        call.state = call.state or {}
         call.state.n, call.fn.config.A = 1, "changed"
       end,
       call_end = function(call) seen = { call.state.n, json.encode(call.fn.annotations) } end,

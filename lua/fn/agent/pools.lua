@@ -71,14 +71,17 @@ end
 ---@param fn fn.Fn
 ---@return boolean updated
 function Pools:notice(fn)
-  for _, pool in pairs(self.by_key) do
+  local updated = false
+  self:retire(function(pool)
     local old = pool.shape.fn
-    if old.id == fn.id and (old.updated_at or "") < (fn.updated_at or "") then
-      self:on_change { kind = "fn", action = "update", old = old, new = fn }
-      return true
-    end
+    local outdated = old.id == fn.id and (old.updated_at or "") < (fn.updated_at or "")
+    updated = updated or outdated
+    return outdated
+  end, "replaced")
+  if updated then
+    self.changed_at, self.agent.updated_fns[fn.id] = task.now(), {}
   end
-  return false
+  return updated
 end
 
 ---@param call fn.Call

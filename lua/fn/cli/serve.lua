@@ -1,4 +1,5 @@
 -- Internal. `fnserver` with no command: opens the log and runs the node.
+local collector = require "fn.collector"
 local core = require "fn.core"
 local errors = require "fn.errors"
 local log = require "fn.log"
@@ -24,6 +25,7 @@ end
 function M.run(config)
   core.process.on_error(log_unexpected)
   task.on_error = log_unexpected
+  collector.start()
   return task.run(function()
     output.open(config.settings.log)
     local _ <close> = task.defer(output.close)

@@ -145,7 +145,11 @@ function View:__index(key)
   return field(call)
 end
 
-function View.__newindex(_, key)
+function View:__newindex(key, value)
+  if key == "state" then
+    call_of(self).script_state = value
+    return
+  end
   error(("call.%s cannot be set; keep your own values in call.state"):format(key), 0)
 end
 

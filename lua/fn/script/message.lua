@@ -21,7 +21,7 @@ return function(access)
   local read, change = access.read, access.change
   local methods = {}
 
-  function methods:header(name) return get_header((self and self[1] or read(self)).headers, name) end
+  function methods:header(name) return get_header((name and self[1] or read(self)).headers, name) end
 
   function methods:headers()
     local values = {}

@@ -61,12 +61,10 @@ end
 ---@private
 ---@param hook string
 ---@param subject any
----@param call? fn.Call
----@param limits? fn.Budget
-function Scripts:notify(hook, subject, call, limits)
+function Scripts:notify(hook, subject)
   local list = self.hooks[hook] or NONE
   for i = 1, #list do
-    self:run(hook, list[i], subject, nil, call, limits)
+    self:run(hook, list[i], subject)
   end
 end
 
@@ -122,8 +120,10 @@ end
 ---@param call fn.Call
 ---@param limits? fn.Budget
 function Scripts:finish(call, limits)
-  local view = calls.view(call, "call_end")
-  self:notify("call_end", view, call, limits)
+  local view, list = calls.view(call, "call_end"), self.hooks.call_end or NONE
+  for i = 1, #list do
+    self:run("call_end", list[i], view, nil, call, limits)
+  end
   finish_view(view)
   local deferred = call.deferred or NONE
   for i = 1, #deferred do

@@ -1,7 +1,6 @@
 -- Internal. Cross-origin requests, answered as Fn answers them.
 local browsers = require "fn.server.access.browsers"
 local headers = require "fn.headers"
-local router = require "fn.server.router"
 
 local M = {}
 
@@ -19,7 +18,7 @@ end
 ---@param request fn.Request
 ---@return boolean
 local function is_own_page(request)
-  return request.route ~= nil and router.scope(request.route) ~= "public" and browsers.is_same_origin(request)
+  return request.route ~= nil and request.route.scope ~= "public" and browsers.is_same_origin(request)
 end
 
 ---@param settings {origins: string[], headers: string[]}

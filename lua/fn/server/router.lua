@@ -102,8 +102,4 @@ function M.new()
   return setmetatable({ routes = {}, root = { literals = {} }, known = {}, known_count = 0 }, Router)
 end
 
----@param route fn.Route one that was added
----@return "public"|"read"|"manage"|"invoke" scope what a token must allow
-function M.scope(route) return route.scope end
-
 return M

@@ -26,31 +26,14 @@ local UNSTORABLE = {
 ---@field before_change? fun(change: fn.Change): true?, fn.Error? may wait and may veto; no lock is held
 ---@field after_change? fun(change: fn.Change) after the commit, and before the reply
 
----Where the catalog's methods answer from the cache, `get` and `list` always ask the database.
----@class fn.Store: fn.Catalog
+---Its methods always ask the database. Calls read through `cache`.
+---@class fn.Store
 ---@field private database fn.Database
 ---@field cache fn.Cache
 ---@field private listeners fn.StoreListeners
 ---@field private max_config_size number
 local Store = {}
 Store.__index = Store
-
-function Store:app(id) return self.cache:app(id) end
-
-function Store:app_by_name(name) return self.cache:app_by_name(name) end
-
-function Store:fn(id) return self.cache:fn(id) end
-
-function Store:fn_by_name(app_id, name) return self.cache:fn_by_name(app_id, name) end
-
-function Store:trigger_by_source(app_id, trigger_type, source)
-  return self.cache:trigger_by_source(app_id, trigger_type, source)
-end
-
----All of an app's triggers, from the cache: the same list for as long as none changes.
----@param app_id string
----@return fn.Trigger[]?, fn.Error?
-function Store:triggers_of(app_id) return self.cache:triggers_of(app_id) end
 
 ---@param kind fn.Kind
 ---@param filter fn.Filter
@@ -75,7 +58,7 @@ function Store:each_fn(visit)
     local page, err = self.database:read(queries.fns_after, last_id, FNS_PER_PAGE)
     if not page then return nil, err end
     for _, fn in ipairs(page) do
-      local app, failure = self:app(fn.app_id)
+      local app, failure = self.cache:app(fn.app_id)
       if not app and failure ~= errors.app_not_found then return nil, failure end
       if app then visit(app, fn) end
       last_id = fn.id

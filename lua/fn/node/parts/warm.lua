@@ -3,20 +3,23 @@ local log = require "fn.log"
 local sync = require "fn.task.sync"
 local task = require "fn.task"
 
-local RETRY_MS, LEAST_REVIEW_MS = 5000, 1000
+local RETRY_MS = 5000
+---A review costs two queries for each warm function, so it is rarer than the cache's expiry.
+local TTLS_PER_REVIEW, LEAST_REVIEW_MS = 12, 1000
 
 ---Warm containers need no call to stay, so nothing else would tell of a change made through another node.
 ---@param catalog fn.Catalog
 ---@param pools fn.Pools
----@param shape fn.Shape a warm pool's
-local function review(catalog, pools, shape)
+---@param pool fn.Pool a warm one
+local function review(catalog, pools, pool)
+  local shape = pool.shape
   local fn, err = catalog:fn(shape.fn.id)
   if err and err.status == 404 then pools:on_change { kind = "fn", action = "delete", old = shape.fn } end
   local app = fn and catalog:app(fn.app_id)
-  if not (fn and app) then return end
-  if fn.updated_at > shape.fn.updated_at then
+  if not (fn and app) or pool.retired or pool.shape ~= shape then return end -- or changed here meanwhile
+  if fn.updated_at ~= shape.fn.updated_at then
     pools:on_change { kind = "fn", action = "update", old = shape.fn, new = fn }
-  elseif app.updated_at > shape.app.updated_at then
+  elseif app.updated_at ~= shape.app.updated_at then
     pools:on_change { kind = "app", action = "update", old = shape.app, new = app }
   end
   pools:warm(app, fn)
@@ -33,16 +36,14 @@ local function review_every(catalog, pools, ms)
       if pool.warm then warm[#warm + 1] = pool end
     end
     for _, pool in ipairs(warm) do
-      if not pool.retired then review(catalog, pools, pool.shape) end
+      if not pool.retired then review(catalog, pools, pool) end
     end
   end
 end
 
 ---@type fn.Part
 return function(node)
-  local store, pools =
-    node.store, --[[@as fn.Store]]
-    node.agent.pools
+  local store, catalog, pools = assert(node.store), assert(node.catalog), node.agent.pools
   local wanted, due = sync.condition(), true
   local function scan_again()
     due = true
@@ -61,8 +62,8 @@ return function(node)
       end
     end
   end)
-  local interval = math.max(node.settings.database.cache_ttl, LEAST_REVIEW_MS)
-  local reviewer = task.spawn(review_every, store, pools, interval)
+  local interval = math.max(TTLS_PER_REVIEW * node.settings.database.cache_ttl, LEAST_REVIEW_MS)
+  local reviewer = task.spawn(review_every, catalog, pools, interval)
   node:on_stop(function()
     scanner:cancel()
     reviewer:cancel()
@@ -70,7 +71,7 @@ return function(node)
 
   table.insert(node.on_change, function(change)
     if change.kind == "fn" and change.new then
-      local app = store:app(change.new.app_id)
+      local app = catalog:app(change.new.app_id)
       if app then
         pools:warm(app, change.new --[[@as fn.Fn]])
       end

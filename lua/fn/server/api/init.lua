@@ -43,7 +43,7 @@ function Resource:render(request, record, wrote_config)
   if self.kind == "fn" then
     path = "/invoke/" .. record.id
   elseif self.kind == "trigger" then
-    local app, err = self.store:app(record.app_id)
+    local app, err = self.store.cache:app(record.app_id)
     if not app and err ~= errors.app_not_found then return nil, err end
     path = app and "/t/" .. app.name .. record.source
   end

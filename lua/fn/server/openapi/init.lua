@@ -1,6 +1,5 @@
 -- Internal. The OpenAPI description of the routes that a node serves, put together from a module per group.
 local describe = require "fn.server.openapi.describe"
-local router = require "fn.server.router"
 local tables = require "fn.tables"
 local version = require "fn.version"
 
@@ -50,9 +49,9 @@ local function complete(route, operation)
 
   local added = { parameters = parameters[1] and parameters }
   local common = { default = describe.error "Any other failure." }
-  if router.scope(route) ~= "public" then
+  if route.scope ~= "public" then
     added.security = { {}, { token = describe.NONE } }
-    added["x-scope"] = router.scope(route)
+    added["x-scope"] = route.scope
     common["401"] = describe.error "A token is required, and none or an unknown one was sent."
     common["403"] = describe.error "The token lacks the scope, or a web page may not send this."
   end

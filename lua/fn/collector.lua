@@ -1,0 +1,30 @@
+-- Internal. Chooses the garbage collector's mode by the size of the heap.
+--
+-- A call's garbage dies young, which suits the generational mode. But its major collections are made in one step,
+-- which grows with the heap, so a heap that scripts have made large is collected incrementally.
+local task = require "fn.task"
+
+local SMALL_KIB, LARGE_KIB = 8 << 10, 16 << 10
+local REVIEW_MS = 1000
+
+local M = {}
+
+---@return fun() stop
+function M.start()
+  local generational, stop = false, nil
+  local function review()
+    local kib = collectgarbage "count"
+    if not generational and kib < SMALL_KIB then
+      generational = true
+      collectgarbage("generational", 4, 60) -- frequent minor collections are short, and find the garbage cached
+    elseif generational and kib > LARGE_KIB then
+      generational = false
+      collectgarbage "incremental"
+    end
+    stop = task.after(REVIEW_MS, review)
+  end
+  review()
+  return function() stop() end
+end
+
+return M
