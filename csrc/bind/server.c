@@ -181,8 +181,10 @@ static int l_set_tls(lua_State *L) {
 }
 
 static int l_connections(lua_State *L) {
-  lua_pushinteger(L, (lua_Integer)check_server(L)->server->connection_count);
-  return 1;
+  const fn_server *server = check_server(L)->server;
+  lua_pushinteger(L, (lua_Integer)server->connection_count);
+  lua_pushinteger(L, (lua_Integer)server->refused_count);
+  return 2;
 }
 
 static int l_drain(lua_State *L) {

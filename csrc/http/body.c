@@ -64,6 +64,10 @@ fn_body *fn_body_copy(fn_body_budget *budget, fn_span bytes) {
   return NULL;
 }
 
+bool fn_body_could_fit(const fn_body_budget *budget, uint64_t size) {
+  return size <= MEMORY_PER_BODY || size - MEMORY_PER_BODY <= budget->disk_limit;
+}
+
 fn_body *fn_body_retain(fn_body *body) {
   if (body) body->references++;
   return body;

@@ -23,6 +23,9 @@ typedef struct fn_body_read fn_body_read;
 fn_body *fn_body_new(fn_body_budget *budget);
 fn_body *fn_body_copy(fn_body_budget *budget, fn_span bytes);
 
+/* Could a body of that size be kept, if it were the only one? */
+bool fn_body_could_fit(const fn_body_budget *budget, uint64_t size);
+
 fn_body *fn_body_retain(fn_body *body);
 /* Accepts NULL. */
 void fn_body_release(fn_body *body);

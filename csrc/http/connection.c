@@ -239,6 +239,10 @@ static void notice_progress(void *owner) {
 int fn_connection_read_body(fn_connection *c, uint64_t limit) {
   if (c->phase != FN_PHASE_HANDLING) return UV_ENOTCONN;
   fn_message_limit_body(&c->request, limit);
+  int64_t announced = c->request.declared_size;
+  if (!c->request.body_error && announced > 0 && !fn_body_could_fit(c->server->budget, (uint64_t)announced))
+    fn_message_drop_body(&c->request,
+                         UV_ENOSPC); /* else it would first fill the room that all bodies share */
   int outcome = body_outcome(c);
   if (outcome != FN_SENDER_PENDING) return outcome;
   enter(c, FN_PHASE_BODY);

@@ -10,6 +10,7 @@ enum { MAX_REFUSING = 256 };
 static void on_stream(void *owner, fn_stream *stream) {
   fn_server *server = owner;
   bool full = server->connection_count >= server->limits.connections;
+  server->refused_count += full;
   bool flooded = full && server->connection_count - server->limits.connections >= MAX_REFUSING;
   fn_connection *connection = flooded ? NULL : fn_connection_open(server, stream, full);
   if (!connection) {

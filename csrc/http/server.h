@@ -39,6 +39,7 @@ typedef struct {
 
   LIST_HEAD(, fn_connection) connections;
   uint64_t connection_count;
+  uint64_t refused_count; /* connections that came past the limit */
   bool draining, closed;
   uint64_t drain_began, drain_grace;
 } fn_server;

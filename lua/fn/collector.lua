@@ -11,7 +11,8 @@ local M = {}
 
 ---@return fun() stop
 function M.start()
-  local generational, stop = false, nil
+  local generational = false
+  local stop ---@type function
   local function review()
     local kib = collectgarbage "count"
     if not generational and kib < SMALL_KIB then

@@ -112,6 +112,9 @@ describe("a limit that is set", function()
     local server <close> = capped { FN_MAX_BODY_DISK = "4MiB" }
     local fn = server:deploy()
     expect.error(flood_body(server, fn.path), 503, "No room to hold the body")
+    local announcer <close> = server:connect()
+    announcer:send(http.format("POST", fn.path, { headers = { ["Content-Length"] = 5 * MIB } }))
+    expect.error(http.read_reply(announcer), 503, "No room to hold the body")
     expect.error(server:invoke(fn, "bytes=65536 pieces=1000000000"), 503, "No room to hold the body")
     assert.equal(MIB, #server:invoke(fn, { body = ("x"):rep(MIB) }).body)
     assert_small(server)
@@ -130,6 +133,9 @@ describe("a limit that is set", function()
     end
     held[1]:close()
     wait.eventually(function() return server:request("GET", "/version").status == 200 end, "a free place")
+    held[2]:send(http.format("GET", "/metrics"))
+    local refused = http.read_reply(held[2]).body:match "\nfn_http_connections_refused_total (%d+)"
+    assert.is_true(tonumber(refused) >= 300)
     assert_small(server)
   end)
 

@@ -45,7 +45,7 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
       local app = assert(
         store:create("app", { name = "Текст", config = { [text] = text }, annotations = annotations })
       )
-      local read = assert(other:app_by_name "Текст")
+      local read = assert(other.cache:app_by_name "Текст")
       assert.same(app, read)
       assert.same({ [text] = text }, read.config)
       assert.same(annotations, read.annotations_json)
@@ -154,8 +154,8 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
         INSERT INTO apps (id, name, config, annotations) VALUES ('A1', 'old', '{"k":"v"}', 'null');
       ]]
       local upgraded = assert(support.open(old.url))
-      assert.same({ k = "v" }, upgraded:app("A1").config)
-      assert.equal("0001-01-01T00:00:00.000Z", upgraded:app("A1").created_at)
+      assert.same({ k = "v" }, upgraded.cache:app("A1").config)
+      assert.equal("0001-01-01T00:00:00.000Z", upgraded.cache:app("A1").created_at)
       assert.equal(
         "26\t1",
         old.sql "SELECT version, (SELECT count(*) FROM apps WHERE shape = '') FROM schema_migrations"
@@ -189,8 +189,8 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
         local node = assert(support.open(narrow.url))
         narrow.sql "ALTER TABLE apps CONVERT TO CHARACTER SET latin1"
         assert(node:create("app", { name = "é", config = { k = "🚀" } }))
-        assert.same({ k = "🚀" }, node:app_by_name("é").config)
-        assert.same({ nil, errors.app_not_found }, { node:app_by_name "日本" })
+        assert.same({ k = "🚀" }, node.cache:app_by_name("é").config)
+        assert.same({ nil, errors.app_not_found }, { node.cache:app_by_name "日本" })
         assert.equal(400, select(2, node:create("app", { name = "日本" })).status)
         assert.equal(400, select(2, node:create("app", { name = "a", config = { k = "日本" } })).status)
       end)
@@ -213,15 +213,15 @@ for _, backend in ipairs { "sqlite", "postgres", "mysql" } do
       waits("serves cached records while the database is down, and then reconnects", function()
         local app = populate(store, "restart")
         local node = assert(support.open(database.url, { cache_ttl = 0, cache_grace = 60000 }))
-        local cached = assert(node:app(app.id))
+        local cached = assert(node.cache:app(app.id))
         server:stop()
-        assert.equal(cached, node:app(app.id))
+        assert.equal(cached, node.cache:app(app.id))
         assert.equal(500, select(2, node:ping()).status)
         local latecomer = wait.background(support.open, database.url, { connect_tries = 30 })
         server:start()
         assert.is_true(node:ping())
         assert.truthy(store:update("app", app.id, { config = { after = "restart" } }))
-        wait.eventually(function() return node:app(app.id).config.after == "restart" end)
+        wait.eventually(function() return node.cache:app(app.id).config.after == "restart" end)
         assert.truthy(latecomer:result())
       end)
     end

@@ -1,7 +1,6 @@
 local Server = require "spec.support.server"
 local files = require "spec.support.files"
 local process = require "spec.support.process"
-local socket = require "spec.support.socket"
 local uv = require "luv"
 local version = require "fn.version"
 
@@ -39,11 +38,10 @@ describe("the command line", function()
     end
   end)
 
-  it("does not serve with a plain file as body_folder", function()
+  it("warns of a plain file as body_folder", function()
     local path = files.write(folder .. "/plain", "")
-    local result = run("", { FN_NODE_TYPE = "api", FN_PORT = socket.free_port(), FN_BODY_PATH = path })
-    assert.equal(1, result.status)
-    assert.matches("body_folder .* is not a folder", result.stderr)
+    local server <close> = Server.start { env = { FN_NODE_TYPE = "api", FN_BODY_PATH = path } }
+    assert.matches("body_folder .* is not a folder", server:log())
   end)
 
   it("serves and stops with its standard descriptors closed", function()

@@ -121,12 +121,12 @@ describe("fn.config", function()
     it("stop start-up when bad", function()
       for name, texts in pairs {
         FN_PORT = { "http", "0x50", "80.0", "-1", "65536" },
+        FN_API_CORS_ORIGINS = { "a.test" },
         FN_IOFS_TMPFS = { "yes" },
         FN_MAX_RESPONSE_SIZE = { "-1", "1e3" },
         FN_HTTP_IDLE_TIMEOUT = { "1.5", "-", "soon" },
         FN_NODE_TYPE = { "half" },
-        FN_LISTEN = { "nowhere", "8080", "127.1", "127.1:80", "0x7f.0.0.1", "127.0.0.01" },
-        FN_API_CORS_ORIGINS = { "a.test", "https://a.test/app", "https://*.a.test", "https://a.test,*" },
+        FN_LISTEN = { "nowhere", "8080" },
       } do
         for _, text in ipairs(texts) do
           assert.matches("^" .. name .. ": ", faults(nil, { [name] = text }))
@@ -149,6 +149,19 @@ describe("fn.config", function()
       assert.matches("FN_LOG_LEVEL is ignored", loaded.warnings[1])
       assert.matches("log.level", faults 'return { log = { level = "loud" } }')
     end)
+
+    it("give only a warning for a CORS origin that can match nothing", function()
+      for _, dead in ipairs { "*", "https://b.test/app", "https://*.b.test" } do
+        local loaded = assert(try(nil, { FN_API_CORS_ORIGINS = "https://a.test/," .. dead }))
+        assert.same({ "https://a.test", dead }, loaded.settings.cors.origins)
+        assert.matches(('"%s" matches no origin'):format(dead), loaded.warnings[1], 1, true)
+      end
+    end)
+
+    it(
+      "may spell an IPv4 address short",
+      function() assert.equal("127.0.0.1", require("fn.config.address").parse("127.1:80")[1].ip) end
+    )
 
     it("give a warning for a near miss, and none for other programs' names", function()
       local environment = { FN_PROT = "1", FN_LISTEN_FILE = "x", FN_PORT = "1", FN_PORT_FILE = "x" }

@@ -30,11 +30,12 @@ function M.parse(text)
       { ip = alias[2], port = port, optional = true },
     }
   end
-  -- getaddrinfo knows IPv6's zones, but also spellings of IPv4 that libuv refuses, such as 127.1.
-  if not (networks.address(host) or host:find ":" and uv.getaddrinfo(host, nil, { numerichost = true })) then
+  local found = not host:find "^%d+$" and uv.getaddrinfo(host, nil, { numerichost = true })
+  if not found then
     return nil, ("%q is no address: write localhost, *, 10.0.0.5, 10.0.0.5:8080 or [::1]:8080"):format(text)
   end
-  return { { ip = host, port = port, optional = false } }
+  -- libuv refuses short spellings of IPv4, such as 127.1, but needs the zone that getaddrinfo takes off IPv6.
+  return { { ip = host:find ":" and host or found[1].addr, port = port, optional = false } }
 end
 
 ---@param host string a name or an IP address

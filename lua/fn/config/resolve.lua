@@ -68,7 +68,7 @@ end
 ---@param default any
 ---@param settings fn.Settings those before it
 ---@return any value
----@return string? why_not
+---@return string? why_not or, beside a value, a warning
 local function accept(setting, given, default, settings)
   local value, why = values.read(setting, given)
   if value == nil then return nil, setting.secret and "expected a " .. setting.type or why end
@@ -106,8 +106,9 @@ local function resolve_one(setting, inputs, result)
     if not fault then
       value, fault = accept(setting, offer.value, default, settings)
     end
-    if not fault then
+    if value ~= nil or not fault then
       chosen, source, strength = value, offer.source, offer.strength
+      if fault then table.insert(result.warnings, ("%s: %s"):format(offer.label, fault)) end
     elseif offer.lenient then
       table.insert(result.warnings, ("%s is ignored: %s"):format(offer.label, fault))
     else

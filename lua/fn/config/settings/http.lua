@@ -88,7 +88,7 @@ return {
     default = "16GiB",
     env = "FN_MAX_BODY_DISK",
     zero_is = "none",
-    doc = "The files of all large bodies together; 503 beyond it.",
+    doc = "The files of all large bodies together; 503 beyond it. 0 is unlimited.",
   },
   {
     key = "body_folder",

@@ -11,22 +11,21 @@ local function parse_origin(text)
   return scheme .. "://" .. (DEFAULT_PORTS[scheme] and host:gsub(DEFAULT_PORTS[scheme], "") or host)
 end
 
+---An entry that matches nothing stays, since without any CORS would be off.
 ---@param origins string[]
----@return string[]?, string?
+---@return string[]?, string? fault_or_warning
 local function check_origins(origins)
+  local dead = {}
   for i, text in ipairs(origins) do
+    if text ~= "*" and not text:find "^%a[%w+.-]*://[^%s/]" then
+      return nil, ("%q is no origin: write it as https://example.com, or *"):format(text)
+    end
     -- Fn overlooks a later *, so to honour it would open a server that was closed.
-    if text == "*" and origins[1] ~= "*" then
-      return nil, "* admits every origin: give it alone, or drop it"
-    end
-    local origin = text == "*" and text or parse_origin(text)
-    if not origin then
-      return nil,
-        ("%q is no origin: write https://example.com with no path or wildcard, or * alone"):format(text)
-    end
-    origins[i] = origin
+    local origin = text == "*" and i == 1 and text or parse_origin(text)
+    origins[i], dead[#dead + 1] = origin or text, not origin and ("%q"):format(text) or nil
   end
-  return origins
+  local advice = "%s matches no origin: write https://example.com with no path or wildcard, or * first"
+  return origins, dead[1] and advice:format(table.concat(dead, ", "))
 end
 
 ---@type fn.Setting[]
@@ -85,7 +84,7 @@ return {
     env = "FN_API_CORS_ORIGINS",
     env_file = true,
     check = check_origins,
-    doc = "Origins that browsers may call from, each `scheme://host[:port]`; or `*` alone. Empty turns CORS off.",
+    doc = "Origins that browsers may call from, each `scheme://host[:port]`; or `*` first. Empty turns CORS off.",
   },
   {
     key = "cors.headers",

@@ -43,12 +43,17 @@ end
 ---@type fn.Part
 return function(node)
   local settings = node.settings
-  -- Only a folder has a "." in it.
-  if not uv.fs_access(settings.body_folder .. "/.", "WX") then
+  if not uv.fs_access(settings.body_folder, "W") then
     return nil,
       ("body_folder (FN_BODY_PATH) is %s, which is not a folder that we can write to"):format(
         settings.body_folder
       )
+  end
+  if not uv.fs_access(settings.body_folder .. "/.", "WX") then -- only a folder has a "." in it
+    log.warn(
+      "body_folder (FN_BODY_PATH) is not a folder, so large bodies will fail",
+      { path = settings.body_folder }
+    )
   end
   local limits = settings.limits
   core.body.configure(settings.body_folder, limits.body_memory, limits.body_disk, limits.header_memory)

@@ -28,7 +28,16 @@ local function declare_runtime(node)
   )
   level("fn_body_memory_bytes", "Bodies held in memory.", used)
   level("fn_body_disk_bytes", "Bodies held in files.", function() return select(2, used()) end)
-  level("fn_http_connections", "Open connections of clients.", function() return server.raw:connections() end)
+  level(
+    "fn_http_connections",
+    "Open connections of clients.",
+    function() return (server.raw:connections()) end
+  )
+  metrics.counter {
+    name = "fn_http_connections_refused_total",
+    help = "Connections that came past limits.connections.",
+    collect = function(counter) counter:set((select(2, server.raw:connections()))) end,
+  }
   local about = metrics.gauge {
     name = "fn_build_info",
     help = "Always 1; the labels tell what runs.",

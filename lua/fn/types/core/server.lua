@@ -13,7 +13,7 @@
 ---@class fn.core.Server
 ---@field listen fun(self, ip: string, port: integer): integer?, string?, string?
 ---@field set_tls fun(self, tls: fn.Tls?)
----@field connections fun(self): integer
+---@field connections fun(self): integer, integer those that are open, and all that were refused
 ---@field drain fun(self, grace_ms: number, on_empty: function)
 ---@field close fun(self)
 
