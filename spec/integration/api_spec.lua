@@ -2,6 +2,7 @@ local Server = require "spec.support.server"
 local databases = require "spec.support.databases"
 local json = require "fn.json"
 local support = require "spec.support.store"
+local tables = require "fn.tables"
 local wait = require "spec.support.wait"
 
 describe("the management API", function()
@@ -73,6 +74,80 @@ describe("the management API", function()
     } do
       local status, message, err = call("PUT", "/v2/fns/none", body)
       assert.same({ 400, "Invalid JSON", hint }, { status, message, err.hint })
+    end
+  end)
+
+  it("names the field and the cause of every 400 for a body", function()
+    local elsewhere = create("/v2/apps", { name = "elsewhere" })
+    local stranger = create("/v2/fns", { name = "f", app_id = elsewhere.id, image = "i" })
+    local many, long = {}, ("é"):rep(128)
+    for i = 1, 101 do
+      many["k" .. i] = i
+    end
+    local stored = { app = app, fn = fn, trigger = trigger }
+    local valid = {
+      app = { name = "new" },
+      fn = { name = "new", app_id = app.id, image = "i" },
+      trigger = { name = "new", app_id = app.id, fn_id = fn.id, type = "http", source = "/new" },
+    }
+    local ALL, OURS = "app fn trigger", ": set by the server; leave it out"
+    -- stylua: ignore
+    for _, case in ipairs {
+      { "POST", ALL, { id = "x" }, "id" .. OURS },
+      { "PUT", ALL, { id = "x" }, "id: differs from the ID in the path" },
+      { "POST", ALL, { name = "" }, "name: required" },
+      { "POST", ALL, { name = long }, "name: has 256 bytes; the most is 255" },
+      { "POST", "app trigger", { name = "é_ b" },
+        'name: character 3 is " " (U+0020); expected a letter, a number, _ or -' },
+      { "POST", "app trigger", { name = "cafe\u{301}" },
+        'name: character 5 is "\u{301}" (U+0301); an accent must be composed with its letter (NFC)' },
+      { "POST", "fn", { name = "café" },
+        'name: character 4 is "é" (U+00E9); expected an ASCII letter, a digit or one of $&+-.:=@_~' },
+      { "POST", "fn trigger", { app_id = "" }, "app_id: required" },
+      { "POST", "app", { shape = "x" }, "shape: expected GENERIC_X86, GENERIC_ARM or GENERIC_X86_ARM" },
+      { "POST PUT", "app", { syslog_url = "tcp://h:port" }, "syslog_url: its port is not a number" },
+      { "POST PUT", "app fn", { config = { [long] = 1 } },
+        'config: expected a string for "' .. ("é"):rep(50) .. '"...' },
+      { "POST", "fn", { image = "" }, "image: required" },
+      { "POST PUT", "fn", { image = ("é"):rep(257) }, "image: has 257 characters; the most is 256" },
+      { "POST PUT", "fn", { image = "a\0" }, 'image: character 2 is "\\u0000" (U+0000)' },
+      { "POST PUT", "fn", { timeout = -1 }, "timeout: expected 1 to 300 seconds" },
+      { "POST PUT", "fn", { idle_timeout = 3601 }, "idle_timeout: expected 1 to 3600 seconds" },
+      { "POST PUT", "fn", { memory = 8193 }, "memory: expected 1 to 8192 MiB" },
+      { "POST", "trigger", { created_at = app.created_at }, "created_at" .. OURS },
+      { "POST", "trigger", { updated_at = app.created_at }, "updated_at" .. OURS },
+      { "POST", "trigger", { fn_id = "" }, "fn_id: required" },
+      { "POST PUT", "trigger", { fn_id = stranger.id }, "fn_id: the fn belongs to another app than the trigger" },
+      { "POST", "trigger", { type = "HTTP" }, 'type: expected "http"' },
+      { "POST", "trigger", { source = "" }, "source: required" },
+      { "POST PUT", "trigger", { source = "u" }, 'source: must start with "/"' },
+      { "POST PUT", "trigger", { source = ("/"):rep(257) }, "source: has 257 characters; the most is 256" },
+      { "POST PUT", "trigger", { source = "/é\0" }, 'source: character 3 is "\\u0000" (U+0000)' },
+      { "POST PUT", ALL, { annotations = { [""] = 1 } }, 'annotations[""]: the key is empty' },
+      { "POST PUT", ALL, { annotations = { ["a\tb"] = 1 } },
+        [=[annotations["a\tb"]: the key's character 2 is "\t" (U+0009)]=] },
+      { "PUT", ALL, '{"annotations":{"a\xff":1}}',
+        'annotations["a\u{fffd}"]: the key\'s character 2 is "\u{fffd}" (U+FFFD)' },
+      { "POST PUT", ALL, { annotations = { [("k"):rep(129)] = 1 } },
+        'annotations["' .. ("k"):rep(100) .. '"...]: the key has 129 bytes; the most is 128' },
+      { "POST", ALL, { annotations = { k = json.null } }, 'annotations["k"]: the value is null' },
+      { "POST PUT", ALL, { annotations = { k = ("v"):rep(511) } },
+        'annotations["k"]: the value has 513 bytes; the most is 512' },
+      { "POST PUT", ALL, { annotations = many }, "annotations: would have 101 keys; the most is 100" },
+    } do
+      local methods, kinds, fields, hint = table.unpack(case)
+      for method in methods:gmatch "%S+" do
+        for kind in kinds:gmatch "%S+" do
+          local path, body = ("/v2/%ss"):format(kind), fields
+          if method == "PUT" then
+            path = path .. "/" .. stored[kind].id
+          else
+            body = tables.merge(valid[kind], fields)
+          end
+          local status, _, err = call(method, path, body)
+          assert.same({ method, kind, 400, hint }, { method, kind, status, err.hint })
+        end
+      end
     end
   end)
 

@@ -1,6 +1,7 @@
 -- Internal. The rules of annotations. Values are JSON text here, so that they keep their spelling.
 local errors = require "fn.errors"
 local json = require "fn.json"
+local records = require "fn.model.record"
 
 local M = {}
 
@@ -25,12 +26,18 @@ local function is_empty(text) return text == '""' or text == "null" end
 
 ---@param key string
 ---@param text string
----@return fn.Error?
+---@return fn.Error?, string? cause
 local function fault_of(key, text)
-  if key == "" or key:find "[^!-~]" then return BAD_KEY end
-  if #key > MAX_KEY_BYTES then return LONG_KEY end
-  if is_empty(text) then return BAD_VALUE end
-  if #text > MAX_VALUE_BYTES then return LONG_VALUE end
+  if key == "" then return BAD_KEY, "the key is empty" end
+  local bad_at = key:find "[^!-~]"
+  if bad_at then return BAD_KEY, "the key's " .. records.character_at(key, bad_at) end
+  if #key > MAX_KEY_BYTES then
+    return LONG_KEY, ("the key has %d bytes; the most is %d"):format(#key, MAX_KEY_BYTES)
+  end
+  if is_empty(text) then return BAD_VALUE, "the value is " .. text end
+  if #text > MAX_VALUE_BYTES then
+    return LONG_VALUE, ("the value has %d bytes; the most is %d"):format(#text, MAX_VALUE_BYTES)
+  end
   return nil
 end
 
@@ -83,8 +90,10 @@ function M.apply(record, patch, computed_key)
     if stored and is_empty(text) then
       texts[key] = nil
     elseif not is_echo(texts[key], text) then
-      local fault = fault_of(key, text)
-      if fault and not (key == computed_key and fault == LONG_VALUE) then return fault end
+      local fault, cause = fault_of(key, text)
+      if fault and not (key == computed_key and fault == LONG_VALUE) then
+        return errors.with(fault, { hint = ("annotations[%s]: %s"):format(records.quote(key), cause) })
+      end
       texts[key] = not fault and text or nil
     end
   end
@@ -94,7 +103,12 @@ function M.apply(record, patch, computed_key)
   if count > MAX_KEYS and computed_key and texts[computed_key] then
     texts[computed_key], count = nil, count - 1
   end
-  if count > MAX_KEYS then return TOO_MANY end
+  if count > MAX_KEYS then
+    return errors.with(
+      TOO_MANY,
+      { hint = ("annotations: would have %d keys; the most is %d"):format(count, MAX_KEYS) }
+    )
+  end
   record.annotations_json, record.annotations = texts, M.decode(texts)
   return nil
 end

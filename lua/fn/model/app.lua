@@ -21,7 +21,10 @@ local M = {
     created_at = "time",
     updated_at = "time",
   },
-  id_mismatch = errors.new(400, "App ID in path does not match ID in body"),
+  id_mismatch = record.invalid(
+    "App ID in path does not match ID in body",
+    "id: differs from the ID in the path"
+  ),
   not_found = errors.app_not_found,
   duplicate = errors.new(409, "App already exists"),
 }
@@ -50,19 +53,28 @@ local function finish(app, input)
   local fault = annotations.apply(app, input.annotations)
   if fault then return nil, fault end
   local why = given(input.syslog_url) and syslog_fault(input.syslog_url)
-  if why then return refuse('invalid syslog url: "' .. input.syslog_url .. '" ' .. why) end
+  if why then
+    return refuse('invalid syslog url: "' .. input.syslog_url .. '" ' .. why, "syslog_url: " .. why)
+  end
   return app
 end
 
 function M.create(input)
   local name, shape = given(input.name), given(input.shape)
-  if given(input.id) then return refuse "App ID cannot be supplied on create" end
-  if not name then return refuse "Missing Name" end
-  if #name > record.MAX_NAME_BYTES then return refuse "App name must be 255 characters or less" end
-  if not record.is_word(name) then return refuse "Invalid app name" end
+  if given(input.id) then
+    return refuse("App ID cannot be supplied on create", "id: set by the server; leave it out")
+  end
+  if not name then return refuse("Missing Name", "name: required") end
+  if #name > record.MAX_NAME_BYTES then
+    return refuse("App name must be 255 characters or less", record.long_name(name))
+  end
+  local bad_name = record.word_fault(name)
+  if bad_name then return refuse("Invalid app name", bad_name) end
   local app, err =
     finish({ name = name, config = input.config or {}, syslog_url = input.syslog_url, shape = shape }, input)
-  if app and shape and not SHAPES[shape] then return refuse "Invalid app shape" end
+  if app and shape and not SHAPES[shape] then
+    return refuse("Invalid app shape", "shape: expected GENERIC_X86, GENERIC_ARM or GENERIC_X86_ARM")
+  end
   return app, err
 end
 

@@ -6,9 +6,27 @@ local record = require "fn.model.record"
 local given, refuse = record.given, record.refuse
 
 local RESOURCES = {
-  { field = "timeout", default = 30, max = 300, fault = "timeout value is out of range, must be" },
-  { field = "idle_timeout", default = 30, max = 3600, fault = "idle_timeout value is out of range, must be" },
-  { field = "memory", default = 128, max = 8192, fault = "memory value is out of range. It should be" },
+  {
+    field = "timeout",
+    default = 30,
+    max = 300,
+    unit = "seconds",
+    fault = "timeout value is out of range, must be",
+  },
+  {
+    field = "idle_timeout",
+    default = 30,
+    max = 3600,
+    unit = "seconds",
+    fault = "idle_timeout value is out of range, must be",
+  },
+  {
+    field = "memory",
+    default = 128,
+    max = 8192,
+    unit = "MiB",
+    fault = "memory value is out of range. It should be",
+  },
 }
 
 ---@class fn.Model.Fn: fn.Model
@@ -27,10 +45,13 @@ local M = {
     created_at = "time",
     updated_at = "time",
   },
-  id_mismatch = errors.new(400, "Fn ID in path does not match that in body"),
+  id_mismatch = record.invalid(
+    "Fn ID in path does not match that in body",
+    "id: differs from the ID in the path"
+  ),
   not_found = errors.fn_not_found,
   duplicate = errors.new(409, "Fn with specified name already exists"),
-  missing_app_id = errors.new(400, "Missing AppID on Fn"),
+  missing_app_id = record.invalid("Missing AppID on Fn", "app_id: required"),
 }
 
 ---@param fn table
@@ -43,7 +64,10 @@ local function finish(fn, input)
   for _, resource in ipairs(RESOURCES) do
     local value = given(input[resource.field]) or fn[resource.field] or resource.default
     if value < 1 or value > resource.max then
-      return refuse(("%s between 0 and %d"):format(resource.fault, resource.max))
+      return refuse(
+        ("%s between 0 and %d"):format(resource.fault, resource.max),
+        ("%s: expected 1 to %d %s"):format(resource.field, resource.max, resource.unit)
+      )
     end
     fn[resource.field] = value
   end
@@ -53,12 +77,20 @@ end
 
 function M.create(input)
   local name = given(input.name)
-  if given(input.id) then return refuse "ID cannot be provided for Fn creation" end
+  if given(input.id) then
+    return refuse("ID cannot be provided for Fn creation", "id: set by the server; leave it out")
+  end
   if not given(input.app_id) then return nil, M.missing_app_id end
-  if not name then return refuse "Missing Fn name" end
-  if #name > record.MAX_NAME_BYTES then return refuse "Fn name must be 255 characters or less" end
-  if name:find "[^A-Za-z0-9$&+.:=@_~-]" then return refuse "name must be a valid string" end
-  if not given(input.image) then return refuse "Missing image on Fn" end
+  if not name then return refuse("Missing Fn name", "name: required") end
+  if #name > record.MAX_NAME_BYTES then
+    return refuse("Fn name must be 255 characters or less", record.long_name(name))
+  end
+  local bad_at = name:find "[^A-Za-z0-9$&+.:=@_~-]"
+  if bad_at then
+    local hint = "name: %s; expected an ASCII letter, a digit or one of $&+-.:=@_~"
+    return refuse("name must be a valid string", hint:format(record.character_at(name, bad_at)))
+  end
+  if not given(input.image) then return refuse("Missing image on Fn", "image: required") end
   return finish({ name = name, app_id = input.app_id, config = input.config or {} }, input)
 end
 

@@ -2,7 +2,7 @@
 local codec = require("fn.core").json
 local errors = require "fn.errors"
 local json = require "fn.json"
-local strings = require "fn.strings"
+local record = require "fn.model.record"
 local timestamp = require "fn.model.timestamp"
 
 local M = {}
@@ -51,7 +51,7 @@ function READERS.config(text, earlier)
   if not members then return nil, "an object" end
   for key, value in pairs(members) do
     map[key] = value == "null" and "" or READERS.string(value)
-    if not map[key] then return nil, "a string for " .. json.encode(strings.cut(key, 100)) end
+    if not map[key] then return nil, "a string for " .. record.quote(key) end
   end
   return map
 end

@@ -1,5 +1,7 @@
 -- Internal. What apps, fns and triggers have in common.
 local errors = require "fn.errors"
+local json = require "fn.json"
+local strings = require "fn.strings"
 local unicode = require("fn.core").unicode
 
 ---The rules of one kind of record. Those that involve other records are the store's.
@@ -17,10 +19,40 @@ local M = {}
 M.MAX_NAME_BYTES = 255
 
 local MAX_COLUMN_CHARACTERS = 256
+local MAX_QUOTED_BYTES = 100
+
+---@param message string Fn's words
+---@param hint string the field, a colon and the cause
+---@return fn.Error
+function M.invalid(message, hint) return errors.new(400, message, { hint = hint }) end
 
 ---@param message string
+---@param hint string
 ---@return nil, fn.Error
-function M.refuse(message) return nil, errors.new(400, message) end
+function M.refuse(message, hint) return nil, M.invalid(message, hint) end
+
+---A client's text as a hint shows it: short, and with its control characters visible.
+---@param text string
+---@return string
+function M.quote(text)
+  return json.encode(strings.cut(text, MAX_QUOTED_BYTES)) .. (#text > MAX_QUOTED_BYTES and "..." or "")
+end
+
+---@param name string
+---@return string hint
+function M.long_name(name) return ("name: has %d bytes; the most is %d"):format(#name, M.MAX_NAME_BYTES) end
+
+---Gives the character's number too, since it may be invisible or look like one that is allowed.
+---@param text string UTF-8
+---@param at integer the byte where the character starts
+---@return string
+function M.character_at(text, at)
+  return ("character %d is %s (U+%04X)"):format(
+    utf8.len(text, 1, at),
+    M.quote(text:match(utf8.charpattern, at)),
+    utf8.codepoint(text, at)
+  )
+end
 
 ---To Fn, "" and 0 mean that a field was not given.
 ---@generic T
@@ -49,14 +81,21 @@ function M.merge_config(config, patch)
   return merged
 end
 
----Whether `name`, which is UTF-8, holds only letters, numbers, `_` and `-`.
----@param name string
----@return boolean
-function M.is_word(name)
-  for _, code_point in utf8.codes((name:gsub("[_-]", ""))) do
-    if not unicode.is_letter_or_number(code_point) then return false end
+---Finds the first character of `name` that is not a letter, a number, `_` or `-`.
+---@param name string UTF-8
+---@return string? hint
+function M.word_fault(name)
+  for at, code_point in utf8.codes(name) do
+    if not (unicode.is_letter_or_number(code_point) or name:find("^[_-]", at)) then
+      local is_accent = code_point >= 0x300 and code_point <= 0x36f
+      return ("name: %s; %s"):format(
+        M.character_at(name, at),
+        is_accent and "an accent must be composed with its letter (NFC)"
+          or "expected a letter, a number, _ or -"
+      )
+    end
   end
-  return true
+  return nil
 end
 
 ---Whether every database can hold `text`.
@@ -66,14 +105,23 @@ function M.is_storable(text) return utf8.len(text) ~= nil and not text:find("\0"
 
 ---Why a field's new value does not fit its column, if it does not.
 ---@param field string
----@param value string?
+---@param value string? UTF-8
 ---@param stored string? is accepted as it is, since SQLite let Fn store any length
 ---@return fn.Error?
 function M.column_fault(field, value, stored)
   if not value or value == stored then return nil end
-  if not M.is_storable(value) then return errors.new(400, field .. " must not contain a NUL character") end
+  local nul_at = value:find("\0", 1, true)
+  if nul_at then
+    return M.invalid(
+      field .. " must not contain a NUL character",
+      field .. ": " .. M.character_at(value, nul_at)
+    )
+  end
   if utf8.len(value) <= MAX_COLUMN_CHARACTERS then return nil end
-  return errors.new(400, ("%s must be %d characters or less"):format(field, MAX_COLUMN_CHARACTERS))
+  return M.invalid(
+    ("%s must be %d characters or less"):format(field, MAX_COLUMN_CHARACTERS),
+    ("%s: has %d characters; the most is %d"):format(field, utf8.len(value), MAX_COLUMN_CHARACTERS)
+  )
 end
 
 return M
