@@ -22,6 +22,11 @@ describe("management JSON", function()
     )
   end)
 
+  it("loses what follows the object, and has invalid UTF-8 replaced, as in Fn", function()
+    local created = post('{"name":"x","config":{"A":"caf\xe9"}},"config":{"B":"b"}}').json
+    assert.same({ A = "caf\u{fffd}" }, server:api("GET", "/v2/apps/" .. created.id).config)
+  end)
+
   for name, case in pairs {
     ["a missing comma, after a byte order mark and CRLF"] = {
       BOM .. '{\r\n  "name": "a"\r\n  "config": {}\r\n}',
@@ -38,6 +43,50 @@ describe("management JSON", function()
       assert.matches(case[2], reply.json.detail)
     end)
   end
+end)
+
+describe("a config entry", function()
+  local server
+  lazy_setup(function() server = Server.start {} end)
+
+  local NO_NAME = "Failed to create container: invalid environment variable"
+  for _, case in ipairs {
+    { "K", "secret\0", 500, "internal server error", '"K"', "the value holds a NUL character" },
+    { "K\0", "secret", 500, "internal server error", '"K\\u0000"', "the key holds a NUL character" },
+    { "", "secret", 502, NO_NAME, '""', "the key is empty" },
+    { "=K", "secret", 502, NO_NAME, '"=K"', 'the key starts with "="' },
+  } do
+    local key, value, status, message, quoted, cause = table.unpack(case)
+    it("is stored, and named by the call that it fails, if " .. cause, function()
+      local fn = server:deploy { app = { config = { [key] = value } } }
+      assert.same({ [key] = value }, fn.app.config)
+      local reply = server:invoke(fn)
+      local detail = ("config[%s]: cannot be an environment variable: %s"):format(quoted, cause)
+      assert.same({ status, { message = message, detail = detail } }, { reply.status, reply.json })
+      server:logged(cause:match "^[%a ]+")
+      assert.is_nil(server:log():find "secret")
+
+      server:api("PUT", "/v2/apps/" .. fn.app.id, { config = { [key] = "" } })
+      assert.equal(200, server:invoke(fn).status)
+    end)
+  end
+
+  it("fails no call if it is only unusual, or if a later one replaces it", function()
+    local fn = server:deploy {
+      app = { config = { K = "\0" } },
+      config = { K = "fn", FN_TYPE = "\0", ["A=B"] = "c", ["a é"] = "d" },
+    }
+    local env = server:report(fn).env
+    assert.same({ "fn", "sync", "B=c" }, { env.K, env.FN_TYPE, env.A })
+  end)
+
+  it("is named in the log if it is too long for Linux", function()
+    local fits = ("x"):rep((128 << 10) - #"FITS=" - 1)
+    assert.equal(200, server:invoke(server:deploy { config = { FITS = fits } }).status)
+    server:invoke(server:deploy { config = { OVER = fits .. "x" } })
+    server:logged "key=OVER"
+    assert.is_nil(server:log():find "key=FITS")
+  end)
 end)
 
 describe("a variable", function()

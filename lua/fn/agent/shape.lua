@@ -1,7 +1,22 @@
 -- Internal. All that shapes a function's containers, worked out once for each version of it.
 local annotations = require "fn.agent.annotations"
+local errors = require "fn.errors"
 local json = require "fn.json"
+local log = require "fn.log"
+local record = require "fn.model.record"
+local strings = require "fn.strings"
 local tables = require "fn.tables"
+
+---Linux's limit on `NAME=value` and its final NUL, with pages of 4 KiB.
+local MAX_VARIABLE_BYTES = 128 << 10
+
+-- The status and the words that a call would get if the engine were left to find the fault.
+local HAS_NUL = errors.new(500, "internal server error", { cause = "start_failed" })
+local NO_NAME = errors.new(
+  502,
+  "Failed to create container: invalid environment variable",
+  { cause = "start_failed", user = true }
+)
 
 local M = {}
 
@@ -22,6 +37,40 @@ M.SOCKET_MOUNT = "/tmp/iofs"
 ---@field start_timeout number
 ---@field stream boolean
 
+---@param key string
+---@param value string
+---@return fn.Error?, string? cause
+local function variable_fault(key, value)
+  if key == "" then return NO_NAME, "the key is empty" end
+  if key:sub(1, 1) == "=" then return NO_NAME, 'the key starts with "="' end
+  if key:find("\0", 1, true) then return HAS_NUL, "the key holds a NUL character" end
+  if value:find("\0", 1, true) then return HAS_NUL, "the value holds a NUL character" end
+  return nil
+end
+
+---Fn stores any config, so it is a call that finds a bad one. Values may be secret, and are never shown.
+---@param env table<string, string>
+---@param fn fn.Fn
+---@return fn.Error?
+local function check_env(env, fn)
+  for key, value in pairs(env) do
+    local fault, cause = variable_fault(key, value)
+    if fault then
+      local hint = ("config[%s]: cannot be an environment variable: %s"):format(record.quote(key), cause)
+      return errors.with(fault, { hint = hint, detail = hint })
+    end
+    local bytes = #key + #"=" + #value
+    -- Not refused, since larger pages or another runtime allow more.
+    if bytes >= MAX_VARIABLE_BYTES then
+      log.warn(
+        "a config entry may be too long for an environment variable",
+        { fn_id = fn.id, key = strings.cut(key, 100), bytes = bytes }
+      )
+    end
+  end
+  return nil
+end
+
 ---@param app fn.App
 ---@param fn fn.Fn
 ---@param settings fn.Settings
@@ -38,6 +87,8 @@ function M.new(app, fn, settings)
     FN_MEMORY = tostring(fn.memory),
     FN_TYPE = "sync",
   })
+  err = check_env(env, fn)
+  if err then return nil, err end
   local cpus = math.min(fn.cpus or tuning.cpus or 0, caps.max_cpus)
   local tmpfs_size =
     math.min(fn.tmpfs_size and fn.tmpfs_size << 20 or tuning.tmpfs_size or 0, caps.max_tmpfs_size)
