@@ -1,7 +1,9 @@
 #include "curl/client.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "curl/transfer.h"
 
@@ -16,6 +18,16 @@ typedef struct {
   fn_curl *client;
   curl_socket_t socket;
 } watcher;
+
+/* libcurl may make its socket pairs without CLOEXEC, and does not tell their numbers. No descriptor past
+ * stderr is meant for a child, so all are marked. */
+static void keep_from_children(void) {
+#ifdef CLOSE_RANGE_CLOEXEC
+  if (close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC) == 0) return;
+#endif
+  /* A new descriptor takes the lowest free number, so any gaps below it are few: another thread's. */
+  for (int fd = STDERR_FILENO + 1, gaps = 0; gaps < 256; fd++) gaps += fcntl(fd, F_SETFD, FD_CLOEXEC) < 0;
+}
 
 void fn_transfer_queue(fn_transfer *transfer) {
   if (transfer->queued) return;
@@ -109,6 +121,7 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
 static void free_owner(uv_handle_t *handle) { free(handle->data); }
 
 static watcher *new_watcher(fn_curl *client, curl_socket_t socket) {
+  if (fcntl(socket, F_GETFD) == 0) keep_from_children(); /* one end of a name lookup's pair */
   watcher *watch = malloc(sizeof *watch);
   if (!watch) return NULL;
   *watch = (watcher){.poll.data = watch, .client = client, .socket = socket};
@@ -144,6 +157,7 @@ fn_curl *fn_curl_open(uv_loop_t *loop) {
     curl_global_cleanup();
     return NULL;
   }
+  keep_from_children(); /* the pair that wakes `multi` */
   client->multi = multi;
   TAILQ_INIT(&client->queue);
   uv_timer_init(loop, &client->timer);

@@ -1,6 +1,7 @@
 #include "curl/transfer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -71,6 +72,11 @@ static int send_once(void *data, char *peer_ip, char *own_ip, int peer_port, int
   if (transfer->requested) transfer->error = "the connection was closed before a reply came";
   transfer->requested = true;
   return transfer->error ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
+static int close_on_exec(void *data, curl_socket_t socket, curlsocktype purpose) {
+  (void)data, (void)purpose;
+  return fcntl(socket, F_SETFD, FD_CLOEXEC) == 0 ? CURL_SOCKOPT_OK : CURL_SOCKOPT_ERROR;
 }
 
 static bool is_idempotent(const char *method) {
@@ -154,6 +160,7 @@ static int set_route(CURL *easy, const fn_curl_request *request) {
   curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
   curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+  curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
   curl_easy_setopt(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
   if (request->ca) curl_easy_setopt(easy, CURLOPT_CAPATH, NULL); /* trust that authority alone */
