@@ -1,9 +1,9 @@
 local Server = require "spec.support.server"
 local Trial = require "spec.support.faults.trial"
+local clients = require "spec.support.faults.clients"
 local databases = require "spec.support.databases"
 local docker = require "spec.support.docker"
 local files = require "spec.support.files"
-local http = require "spec.support.http"
 local process = require "spec.support.process"
 local uv = require "luv"
 local wait = require "spec.support.wait"
@@ -20,10 +20,12 @@ describe("a server that", function()
       local busy, starting = trial:deploy(), trial:deploy { start = "hold=a" }
       local calls = { trial:call_later(busy, "hold=a"), trial:call_later(starting) }
       trial.server:held("a", 2)
-      for _ = 1, 3 do
-        trial:crash()
+      local kills, amid_writes = 0, 0
+      repeat -- the server may just have answered them all
+        kills, amid_writes = kills + 1, amid_writes + math.min(trial:crash(), 1)
         trial.load:progress "writer"
-      end
+      until amid_writes == 3 or kills == 20
+      assert.equal(3, amid_writes)
       assert.same({ "lost", "lost" }, { calls[1]:result(), (calls[2]:result()) })
     end)
   end)
@@ -59,24 +61,31 @@ describe("a server that", function()
   end)
 
   it("is stopped while its clients stall", function()
-    local config = 'return { timeouts = { shutdown_transfer = "200ms" } }'
-    local server <close> = Server.start { config = config }
-    local fn = server:deploy()
-    local upload = http.format("POST", fn.path, { body = "never whole" })
-    for _, size in ipairs { 0, 30, -3 } do
-      assert(server:connect():send(upload:sub(1, size)))
+    local trial <close> = Trial.start()
+    trial:survive(function()
+      trial:configure { timeouts = { shutdown_transfer = 200 } }
+      clients.stall(trial)
+      trial:tolerate(503, "lost") -- the audit still wants an answer to each call that was accepted
+      trial.server:stop()
+      assert.same({ {}, {} }, { trial.server:containers(), files.list(trial.server.sockets) })
+      trial.server = trial.server:restart()
+    end)
+  end)
+
+  it("runs a program from a hook passes it none of its descriptors", function()
+    local server <close> = Server.start {
+      config = [[return { hooks = { call_end = function()
+        local child <close> = io.popen "exec ls -l /proc/self/fd > listing"
+      end } }]],
+    }
+    assert.equal(200, server:invoke(server:deploy()).status)
+    server:stop()
+    local listing, inherited = files.read(server.folder .. "/listing"), {}
+    assert.matches(" 1 %-> [^\n]*/listing\n", listing)
+    for number, target in listing:gmatch "(%d+) %-> ([^\n]*)" do
+      if tonumber(number) > 2 and not target:find "^/proc/%d+/fd$" then table.insert(inherited, target) end
     end
-    for _, steps in ipairs {
-      "bytes=30000000",
-      "header=Content-Type:text/event-stream bytes=65536 pieces=99999",
-    } do
-      local connection = server:connect()
-      connection:send(http.format("POST", fn.path, { body = "", headers = { ["X-Steps"] = steps } }))
-      assert.matches("^HTTP/1.1 200", connection:read_until "\r\n")
-    end
-    server:signal "sigterm"
-    assert.equal(0, server:wait())
-    assert.same({ {}, {} }, { server:containers(), files.list(server.sockets) })
+    assert.same({}, inherited)
   end)
 end)
 

@@ -36,8 +36,10 @@ local function stop_at_each_transfer(trial)
   return connections
 end
 
+faults.stall = stop_at_each_transfer
+
 -- They are never closed from this side, so the check for descriptors shows that the server gave up on them.
-fault("stalls at each step", function(trial) stop_at_each_transfer(trial) end)
+fault("stalls at each step", stop_at_each_transfer)
 
 for how, leave in pairs {
   closes = function(connection) connection:close() end,

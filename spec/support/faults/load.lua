@@ -1,4 +1,5 @@
 -- Steady clients, each on a connection that it keeps, who remember what they sent and what came of it.
+local Writes = require "spec.support.faults.writes"
 local http = require "spec.support.http"
 local socket = require "spec.support.socket"
 local wait = require "spec.support.wait"
@@ -11,12 +12,14 @@ Load.__index = Load
 -- Beyond what a body may take in memory.
 M.LARGE_BODY = 600 * 1024
 
+local EAGER_WRITERS = 8
+
 local CLIENTS = {
   invoker = { pause = 10, steps = "sleep=2" },
   trigger = { pause = 10, trigger = true, steps = "stdout=hello" },
   detached = { pause = 30, detached = true },
   uploader = { pause = 100, size = M.LARGE_BODY },
-  writer = { pause = 50 },
+  writer = { pause = 20 },
 }
 
 -- Records a call. Returns its bytes, its record and its body. Options: steps, size, trigger, detached, headers.
@@ -57,12 +60,41 @@ function Load:call(client, fn, options)
   return reply
 end
 
-function Load:write(client)
-  self.count = self.count + 1
-  local app = { name = "app-" .. self.count, config = { FILLER = ("x"):rep(2000) } }
-  local reply = self:send(client, http.format("POST", "/v2/apps", { json = app }))
-  if reply and reply.status == 200 then self.written[reply.json.id] = app.name end
-  return reply
+function Load:write(client, fn)
+  return self.writes:next(client, fn.image, function(bytes) return self:send(client, bytes) end)
+end
+
+-- Starts writers that never pause, and end at the first write that gets no answer. Once each has made every
+-- kind of write, calls `kill`, which must end the server at once. Returns how many writes
+-- had been sent by then and were never answered.
+function Load:interrupt_writes(fn, kill)
+  local writers, jobs, interrupted = {}, {}, false
+  local function write_on(writer)
+    while true do
+      local in_time, reply = not interrupted, self:write(writer, fn)
+      if not reply then return in_time end
+      assert(reply.status < 300, reply.body)
+      writer.done = writer.done + 1
+    end
+  end
+  for i = 1, EAGER_WRITERS do
+    writers[i] = { done = 0 }
+    jobs[i] = wait.background(write_on, writers[i])
+  end
+  for i, writer in ipairs(writers) do
+    wait.eventually(
+      function() return writer.done >= Writes.PER_ROUND or jobs[i]:done() end,
+      "a round of writes"
+    )
+    assert(not (jobs[i]:done() and jobs[i]:result()), "a write got no answer from a live server")
+  end
+  interrupted = true
+  kill()
+  local cut = 0
+  for _, job in ipairs(jobs) do
+    if job:result() then cut = cut + 1 end
+  end
+  return cut
 end
 
 function Load:run(name, fn)
@@ -70,7 +102,7 @@ function Load:run(name, fn)
   while not self.stopping do
     local reply
     if name == "writer" then
-      reply = self:write(client)
+      reply = self:write(client, fn)
     else
       reply = self:call(client, fn, habits)
     end
@@ -114,13 +146,14 @@ function Load:stop()
   end
 end
 
--- Drops the records: `calls` by tag, `written` (names by app id) and `failures` (an example by outcome).
+-- Drops the records: `calls` by tag and `failures` (an example by outcome).
 function Load:forget()
-  self.calls, self.written, self.failures = {}, {}, {}
+  self.calls, self.failures = {}, {}
 end
 
 function M.new(port)
-  local load = setmetatable({ port = port, count = 0, successes = {}, jobs = {} }, Load)
+  local load =
+    setmetatable({ port = port, count = 0, successes = {}, jobs = {}, writes = Writes.new() }, Load)
   load:forget()
   return load
 end

@@ -116,23 +116,18 @@ function Trial:await_freeze(fn)
   wait.eventually(function() return self.server:request("GET", "/metrics").body:find(frozen) end, "a freeze")
 end
 
--- Ends the server with SIGKILL and starts another in its place.
+-- Ends the server with SIGKILL amid a burst of writes, and starts another in its place. Returns how many of
+-- those writes it left unanswered.
 function Trial:crash()
   self:tolerate "lost"
-  self.server:kill()
+  local cut = self.load:interrupt_writes(self.steady, function() self.server:kill() end)
   for _, call in pairs(self.load.calls) do
     call.doomed = not call.reply
   end
   local journal = self.folder .. "/journal"
   files.write(journal, files.read(journal) .. "killed\n")
   self.server = self.server:restart()
-end
-
-function Trial:check_writes()
-  for id, name in pairs(self.load.written) do
-    assert.equal(name, self.server:api("GET", "/v2/apps/" .. id).name)
-    self.server:api("DELETE", "/v2/apps/" .. id)
-  end
+  return cut
 end
 
 function Trial:check_nothing_is_left()
@@ -171,7 +166,7 @@ local function survive(self, fault)
   self:configure({}, 0)
   self:check_nothing_is_left()
   self:check_calls()
-  self:check_writes()
+  assert.same({}, self.load.writes:complaints(self.server))
   assert.is_nil(self.server:log():match "[^\n]*stack traceback[^\n]*")
   for _, fn in ipairs(self.deployed) do
     self.server:api("DELETE", "/v2/fns/" .. fn.id)
