@@ -1,7 +1,33 @@
+local Registry = require "spec.support.registry"
 local Trial = require "spec.support.faults.trial"
+local docker = require "spec.support.docker"
 local wait = require "spec.support.wait"
 
 describe("an engine that", function() Trial.specify(it, require "spec.support.faults.engine") end)
+
+describe("a pull that", function()
+  it("is refused, is cut off or hangs", function()
+    local registry <close> = Registry.start()
+    local image, PULL = registry:publish "fn", "^POST /images/create$"
+    local trial <close> = Trial.start()
+    trial:survive(function()
+      local fn = trial:deploy { image = image }
+      trial:configure { timeouts = { pull = 300 } }
+      local hung = trial.engine:fail(PULL, "hang", 1)
+      assert.same({ 504, true }, { trial:call(fn), hung.used })
+      trial:configure()
+
+      local refused = trial.engine:fail(PULL, 500, 1)
+      registry:pause()
+      local call = trial:call_later(fn)
+      wait.eventually(function() return registry:pulls "fn" > 0 end, "the pull to reach the registry")
+      trial.load:progress()
+      trial.engine:cut(PULL)
+      registry:resume()
+      assert.same({ 200, true, 4 }, { call:result(), refused.used, #trial.engine:requests(PULL) })
+    end)
+  end)
+end)
 
 describe("an engine that freezes containers for us", function()
   local OPTIONS = { env = { FN_DOCKER_FREEZER = "engine" } }
@@ -26,6 +52,29 @@ describe("an engine that freezes containers for us", function()
         asked()
         assert.equal(200, (trial:call(fn)))
       end
+    end)
+  end)
+
+  for _, verb in ipairs { "pause", "unpause" } do
+    it("hangs when it is to " .. verb .. " one", function()
+      local trial <close> = Trial.start(OPTIONS)
+      trial:survive(function()
+        local fn = paused(trial)
+        trial:configure { timeouts = { freeze = 500 } }
+        local rule = trial.engine:fail(("/%s/%s$"):format(trial.server:inspect(fn)[1].Id, verb), "hang")
+        assert.equal(200, (trial:call(fn)))
+        wait.eventually(function() return rule.used end, "the request")
+        assert.equal(200, (trial:call(fn)))
+      end)
+    end)
+  end
+
+  it("kills one that it has paused", function()
+    local trial <close> = Trial.start(OPTIONS)
+    trial:survive(function()
+      local fn = paused(trial)
+      docker.cli("kill", trial.server:inspect(fn)[1].Id)
+      assert.equal(200, (trial:call(fn)))
     end)
   end)
 

@@ -69,7 +69,7 @@ end
 function Proxy:take_fault(name)
   for _, rule in ipairs(self.rules) do
     if rule.times > 0 and name:find(rule.pattern) then
-      rule.times = rule.times - 1
+      rule.times, rule.used = rule.times - 1, true
       return rule.fault
     end
   end
@@ -108,8 +108,11 @@ end
 --   a number   answers with that status          "hang"   never answers
 --   "cut"      closes without an answer          "mute"   the engine acts, but its answer is lost
 --   "delay"    the engine gets it at `heal`, even if the client has left
+-- Returns the rule, whose `used` is true once a request has met it.
 function Proxy:fail(pattern, fault, times)
-  table.insert(self.rules, { pattern = pattern, fault = fault, times = times or math.huge })
+  local rule = { pattern = pattern, fault = fault, times = times or math.huge, used = false }
+  table.insert(self.rules, rule)
+  return rule
 end
 
 -- Cuts the matching requests that are open, such as "/wait$" or "/attach$".

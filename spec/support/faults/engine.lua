@@ -11,44 +11,53 @@ local INSPECT_IMAGE, CREATE, ATTACH, START = "^GET /images/", "/create$", "/atta
 local INSPECT, WAIT, REMOVE = "^GET /containers/%x+/json$", "/wait$", "^DELETE "
 local IMPATIENT = { timeouts = { create = 300, remove = 300, freeze = 300 } }
 
+-- One call with a fault at this step. Returns its status, and whether it met the fault.
+local function call_failing(trial, fn, step, how)
+  local rule = trial.engine:fail(step, how, 1)
+  local status = trial:call(fn)
+  trial.engine:heal()
+  return status, rule.used
+end
+
+-- A start that gets no answer ends at its time limit. That is short, and grows if the steps before the
+-- faulty one have used it up.
 local function fail_starts(trial, how, steps)
-  local fn = trial:deploy()
+  local fn, silent = trial:deploy(), how == "hang" or how == "mute"
   for _, step in ipairs(steps) do
-    trial.engine:fail(step, how, 1)
-    assert.equal(500, (trial:call(fn)), step)
-    trial.engine:heal()
+    local status, used
+    for _, ms in ipairs(silent and { 300, 1000, 3000, 10000 } or { false }) do
+      if ms then trial:configure { timeouts = { create = ms, remove = 300 } } end
+      status, used = call_failing(trial, fn, step, how)
+      if used or status ~= 500 then break end
+    end
+    assert.same({ step, 500, true }, { step, status, used })
   end
   return fn
 end
 
 local function fail_removal(trial, how, fn)
-  local asked = trial.engine:expect(REMOVE)
-  trial.engine:fail(REMOVE, how, 2)
+  local rule = trial.engine:fail(REMOVE, how, 2)
   assert.equal(502, (trial:call(fn, "garbage")))
-  asked()
+  wait.eventually(function() return rule.used end, "a removal")
 end
 
 for _, how in ipairs { 500, "cut" } do
   fault((how == 500 and "answers 500" or "hangs up") .. " at each step of a container's life", function(trial)
     local fn = fail_starts(trial, how, { INSPECT_IMAGE, CREATE, ATTACH, START })
-    trial.engine:fail(WAIT, how, 1)
-    assert.equal(500, (trial:call(trial:deploy { start = "idle" })))
-    trial.engine:fail(INSPECT, how, 1)
-    assert.equal(200, (trial:call(fn)))
+    assert.same({ 500, true }, { call_failing(trial, trial:deploy { start = "idle" }, WAIT, how) })
+    assert.same({ 200, true }, { call_failing(trial, fn, INSPECT, how) })
     fail_removal(trial, how, fn)
     wait.eventually(function() return trial:gauges().fn_util_mem_used == 32 << 20 end, "the removal")
   end)
 end
 
 fault("hangs at each step of a container's life", function(trial)
-  trial:configure(IMPATIENT)
   local fn = fail_starts(trial, "hang", { CREATE, INSPECT_IMAGE, ATTACH, START, INSPECT })
   trial:configure { timeouts = { remove = 300 } }
   fail_removal(trial, "hang", fn)
 end)
 
 fault("does as it is asked, but its answers are lost", function(trial)
-  trial:configure(IMPATIENT)
   local fn = fail_starts(trial, "mute", { CREATE, START })
   trial:configure { timeouts = { remove = 300 } }
   fail_removal(trial, "mute", fn)
