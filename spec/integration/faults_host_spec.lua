@@ -170,7 +170,8 @@ describe("a database that", function()
   it("is gone for longer than records are cached", function()
     local postgres = databases.postgres()
     local env = { FN_DB_URL = postgres:create().url, FN_DB_CACHE_TTL = "50ms" }
-    local trial <close> = Trial.start { env = env, sockets = 3 }
+    -- The pool may open three more sessions, and each holds its socket twice.
+    local trial <close> = Trial.start { env = env, sockets = 6 }
     trial:survive(function()
       postgres:stop()
       calls_go_on(trial)
