@@ -42,7 +42,7 @@ typedef struct {
   bool running;
   fn_scope *unarmed; /* the scope of a run that has not waited yet, and so needs no alarm */
   double began;      /* by the monotonic clock */
-  double checked;    /* when the CPU clock was last considered, by the coarse clock */
+  double checked;    /* when the CPU clock was last considered */
   double cpu_mark;   /* its last reading since the last wait, or 0 */
   double cpu_ms;
   double memory;               /* allocated less freed */
@@ -52,7 +52,6 @@ typedef struct {
 
 static const char meters_key; /* in the registry: thread -> meter, with weak keys */
 static meter *active;
-static lua_CFunction yield_function;
 
 static void on_event(lua_State *L, lua_Debug *event);
 
@@ -109,9 +108,9 @@ static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   return fn_heap_allocate(data, block, old_size, size);
 }
 
-static void activate(meter *m) {
+static void activate(meter *m, double now) {
   active = m;
-  m->checked = read_clock(CLOCK_MONOTONIC_COARSE);
+  m->checked = now;
   m->cpu_mark = 0;
 }
 
@@ -146,7 +145,7 @@ static bool end_pause(lua_State *L) {
   meter *m = push_meter(L, lua_gettop(L));
   lua_pop(L, 2);
   if (!m || !m->running) return false;
-  activate(m);
+  activate(m, read_clock(CLOCK_MONOTONIC_COARSE));
   return true;
 }
 
@@ -158,12 +157,10 @@ void fn_budget_pause(lua_State *thread) {
   active = NULL;
 }
 
-/* Nothing would ever resume a script that yielded by itself. */
-static void refuse_yield(lua_State *L, lua_Debug *event) {
-  lua_getinfo(L, "f", event);
-  bool yields = lua_tocfunction(L, -1) == yield_function;
-  lua_pop(L, 1);
-  if (yields && L == active->thread) luaL_error(L, "attempt to yield from outside a coroutine");
+/* Stands in for coroutine.yield: nothing would ever resume a script that yielded by itself. */
+static int l_yield(lua_State *L) {
+  if (active && active->thread == L) return luaL_error(L, "attempt to yield from outside a coroutine");
+  return lua_yield(L, lua_gettop(L));
 }
 
 static void on_event(lua_State *L, lua_Debug *event) {
@@ -175,7 +172,6 @@ static void on_event(lua_State *L, lua_Debug *event) {
   charge_time(m);
   if (event->event != LUA_HOOKCOUNT) {
     if (m->verdict[0]) check_every(L, 1);
-    refuse_yield(L, event);
     return;
   }
   charge_memory(L, m);
@@ -238,7 +234,7 @@ static void start_meter(lua_State *L, meter *m) {
   m->cpu_ms = m->memory = 0;
   m->verdict[0] = m->place[0] = '\0';
   m->began = read_clock(CLOCK_MONOTONIC);
-  activate(m);
+  activate(m, m->began);
   lua_sethook(L, on_event, EVENTS, INSTRUCTIONS_PER_CHECK);
 }
 
@@ -299,9 +295,9 @@ int fn_open_budget(lua_State *L) {
       {"limits", l_limits}, {"run", l_run}, {"run_at_once", l_run_at_once}, {"owner", l_owner}, {NULL, NULL}};
   lua_setallocf(L, allocate, NULL); /* for good: changing it makes every allocation harder to predict */
   lua_getglobal(L, "coroutine");
-  lua_getfield(L, -1, "yield");
-  yield_function = lua_tocfunction(L, -1);
-  lua_pop(L, 2);
+  lua_pushcfunction(L, l_yield);
+  lua_setfield(L, -2, "yield");
+  lua_pop(L, 1);
 
   luaL_newlibtable(L, functions);
   push_weak_table(L, "k");
