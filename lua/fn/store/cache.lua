@@ -217,7 +217,7 @@ function Cache:answer(entry, lookup, ...)
   return self:refresh(entry, lookup, ...)
 end
 
--- Every call makes some of these three, so they spell `answer` out.
+-- Every call makes some of these four, so they spell `answer` out.
 
 function Cache:app(id)
   local entry = self.apps[id]
@@ -237,15 +237,16 @@ function Cache:fn(id)
   return self:refresh(entry, "fn", id)
 end
 
+function Cache:trigger_by_source(app_id, trigger_type, source)
+  local shelf = self.shelves[app_id]
+  local entry = (shelf and shelf.triggers[trigger_type] or NONE)[source]
+  if entry and now() < entry.expires then return entry.value end
+  return self:refresh(entry, "trigger_by_source", app_id, trigger_type, source)
+end
+
 function Cache:fn_by_name(app_id, name)
   local shelf = self.shelves[app_id]
   return self:answer(shelf and shelf.fns_by_name[name], "fn_by_name", app_id, name)
-end
-
-function Cache:trigger_by_source(app_id, trigger_type, source)
-  local shelf = self.shelves[app_id]
-  local by_source = shelf and shelf.triggers[trigger_type] or NONE
-  return self:answer(by_source[source], "trigger_by_source", app_id, trigger_type, source)
 end
 
 ---@param app_id string
