@@ -54,15 +54,15 @@ local function growth(name, size, prepare)
       { name = tostring(size), size = size }, { name = tostring(10 * size), size = 10 * size }
     local results = measure.in_turns(
       { usual, tenfold },
-      math.min(measure.ROUNDS, 3),
+      measure.ROUNDS,
       function(target) return cost(prepare, target.size) end
     )
     for _, figure in ipairs { { "cpu_ms", "CPU", "ms" }, { "kib", "added memory", "KiB" } } do
       local key, what, unit = table.unpack(figure)
-      local medians = figures.show(("By %s: %s (%s)"):format(name, what, unit), results[key])
+      figures.show(("By %s: %s (%s)"):format(name, what, unit), results[key])
       figures.at_most(
         ("%s at ten times the %s"):format(what, name),
-        medians[tenfold.name] / medians[usual.name],
+        figures.ratio_by_round(results[key][tenfold.name], results[key][usual.name]),
         TARGET
       )
     end

@@ -107,9 +107,9 @@ end
 
 -- Samples of CPU per call on one connection. A shared machine's speed drifts by more, within seconds, than the
 -- differences in question. So the turns are short and many, for figures.ratio_by_round.
-function M.cpu_per_call(targets)
+function M.cpu_per_call(targets, rounds)
   M.await_quiet()
-  return M.in_turns(targets, M.ROUNDS * SHORT_TURNS_PER_ROUND, function(target)
+  return M.in_turns(targets, (rounds or M.ROUNDS) * SHORT_TURNS_PER_ROUND, function(target)
     assert(http.request("POST", target.url, { body = "" }).status == 200) -- thaws
     return M.load(target, 1, SHORT_TURN_SECONDS)
   end).cpu_us

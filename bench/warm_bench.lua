@@ -42,19 +42,34 @@ local function draw(cpu)
   files.write(os.getenv "CHART", chart.bars("Server CPU per warm call, in microseconds", bars))
 end
 
+-- Where a process's memory happens to lie moves its cost by some 2%, so each round has new servers.
+local function cpu_per_call(nginx)
+  local samples = {}
+  for _ = 1, measure.ROUNDS do
+    local plain <close> = contestants.start "fnserver"
+    local hooked <close> = contestants.start("fnserver", { config = TWO_HOOKS })
+    local metered <close> = contestants.start("fnserver", { config = WITH_CALL_END })
+    local ours = contestants.target(plain, { idle_timeout = 600 })
+    local round = measure.cpu_per_call({
+      { name = "fnserver, /t", url = plain.url .. ours.fn.trigger_path, pid = ours.pid },
+      nginx,
+      ours,
+      contestants.target(hooked, { idle_timeout = 600 }, "fnserver, two hooks"),
+      contestants.target(metered, { idle_timeout = 600 }, "fnserver, with call_end"),
+    }, 1)
+    for name, turns in pairs(round) do
+      local pooled = samples[name] or {}
+      samples[name] = table.move(turns, 1, #turns, #pooled + 1, pooled)
+    end
+  end
+  return samples
+end
+
 it("warm calls on one connection", function()
+  local nginx = contestants.nginx()
+  local samples = cpu_per_call(nginx)
   local servers <close> = contestants.servers()
-  local hooked <close> = contestants.start("fnserver", { config = TWO_HOOKS })
-  local metered <close> = contestants.start("fnserver", { config = WITH_CALL_END })
   local targets = targets_of(servers, { idle_timeout = 600 })
-  local ours, nginx = targets[1], contestants.nginx()
-  local samples = measure.cpu_per_call {
-    { name = "fnserver, /t", url = ours.server.url .. ours.fn.trigger_path, pid = ours.pid },
-    nginx,
-    ours,
-    contestants.target(hooked, { idle_timeout = 600 }, "fnserver, two hooks"),
-    contestants.target(metered, { idle_timeout = 600 }, "fnserver, with call_end"),
-  }
   table.insert(targets, nginx)
   local results = load(targets, 1)
   samples.Fn = results.cpu_us.Fn -- its pause after each turn would disturb short ones
