@@ -8,7 +8,13 @@
 
 #include "net/tls.h"
 
-enum { READ_SIZE = 128 * 1024, TLS_RECORD = 17 * 1024, MAX_PARTS = 4, MAX_JOINED = 2048 };
+enum {
+  READ_SIZE = 128 * 1024,
+  TLS_RECORD = 17 * 1024,
+  MAX_PARTS = 4,
+  MAX_JOINED = 2048,
+  MAX_PEEKED = 16 * 1024
+};
 
 struct fn_stream {
   union {
@@ -22,7 +28,8 @@ struct fn_stream {
   SSL *tls;
   const char *tls_failure;
   size_t queued;
-  bool connecting, ready, reading, ended;
+  size_t peeked; /* delivered, but still in the socket */
+  bool connecting, ready, reading, ended, peeks_next;
 };
 
 typedef struct {
@@ -48,16 +55,32 @@ static void on_closed(uv_handle_t *handle) {
   free(stream);
 }
 
+/* -1 once it is closed. */
+static int descriptor(const fn_stream *stream) {
+  uv_os_fd_t fd = -1;
+  uv_fileno(&stream->uv.handle, &fd);
+  return fd;
+}
+
+static void drop_peeked(fn_stream *stream) {
+  char dropped[MAX_PEEKED];
+  for (ssize_t size; stream->peeked > 0; stream->peeked -= (size_t)size) {
+    size = recv(descriptor(stream), dropped, stream->peeked, 0);
+    if (size <= 0) break;
+  }
+  stream->peeked = 0;
+}
+
 void fn_stream_close(fn_stream *stream) {
   if (!stream) return;
+  drop_peeked(stream); /* unread bytes would make the close a reset */
   stream->events = NULL;
   uv_close(&stream->uv.handle, on_closed);
 }
 
 void fn_stream_reset_on_close(fn_stream *stream) {
-  uv_os_fd_t fd = -1;
-  if (uv_fileno(&stream->uv.handle, &fd) == 0)
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+  setsockopt(descriptor(stream), SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+             sizeof(struct linger));
 }
 
 static void end(fn_stream *stream, int status) {
@@ -105,10 +128,7 @@ static int send_joined(const fn_stream *stream, const fn_span *parts, size_t cou
   size_t size = 0;
   for (size_t i = 0; i < count; size += parts[i++].size)
     if (parts[i].size) memcpy(joined + size, parts[i].data, parts[i].size);
-  uv_os_fd_t fd = -1;
-  int status = uv_fileno(&stream->uv.handle, &fd);
-  if (status < 0) return status;
-  ssize_t sent = send(fd, joined, size, MSG_NOSIGNAL);
+  ssize_t sent = send(descriptor(stream), joined, size, MSG_NOSIGNAL);
   return sent >= 0 ? (int)sent : errno == EINTR || errno == ENOBUFS ? UV_EAGAIN : -errno;
 }
 
@@ -174,16 +194,31 @@ static void decrypt(fn_stream *stream, fn_span received) {
   if (status < 0 || flushed < 0) end(stream, status < 0 ? status : flushed);
 }
 
-/* One buffer serves every stream: each piece is consumed before the next is read. */
+/* One buffer serves every stream: each piece is consumed before the next is read. Given no room, libuv
+ * leaves the read to us: it calls on_read with UV_ENOBUFS, and goes on watching the socket. */
 static void lend_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
   static char shared[READ_SIZE];
-  (void)handle, (void)suggested;
-  *buffer = (uv_buf_t){shared, sizeof shared};
+  (void)suggested;
+  *buffer = (uv_buf_t){shared, ((fn_stream *)handle->data)->peeks_next ? 0 : sizeof shared};
 }
+
+static void peek(fn_stream *stream, char *room) {
+  stream->peeks_next = false;
+  ssize_t size = recv(descriptor(stream), room, MAX_PEEKED, MSG_PEEK);
+  if (size < 0 && errno != EAGAIN && errno != EINTR) end(stream, -errno);
+  if (size <= 0) return; /* libuv's next read finds the end */
+  stream->peeked = (size_t)size;
+  stream->events->on_data(stream->owner, (fn_span){room, (size_t)size});
+  drop_peeked(stream);
+}
+
+void fn_stream_peek_next(fn_stream *stream) { stream->peeks_next = true; }
 
 static void on_read(uv_stream_t *handle, ssize_t size, const uv_buf_t *buffer) {
   fn_stream *stream = handle->data;
-  if (size < 0)
+  if (size == UV_ENOBUFS && buffer->len == 0)
+    peek(stream, buffer->base);
+  else if (size < 0)
     end(stream, (int)size);
   else if (size > 0 && stream->tls)
     decrypt(stream, (fn_span){buffer->base, (size_t)size});
@@ -208,8 +243,7 @@ void fn_stream_attach(fn_stream *stream, const fn_stream_events *events, void *o
 
 void fn_stream_shutdown(fn_stream *stream) {
   if (stream->tls && stream->ready && SSL_shutdown(stream->tls) >= 0) flush_tls(stream);
-  uv_os_fd_t fd = -1;
-  if (uv_fileno(&stream->uv.handle, &fd) == 0) shutdown(fd, SHUT_WR);
+  shutdown(descriptor(stream), SHUT_WR);
 }
 
 static int hand_over(fn_stream *stream, int status, fn_stream **result) {

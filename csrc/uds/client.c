@@ -166,6 +166,7 @@ int fn_uds_client_send(fn_uds_client *client, const fn_uds_request *request) {
   client->error = 0;
   client->exchanging = true;
   client->want = FN_WANT_HEAD;
+  fn_stream_peek_next(client->stream);
   review_reading(client);
   return 0;
 }
