@@ -57,6 +57,8 @@ describe("the management API", function()
     local created =
       create("/v2/apps", '{"NAME":"a","Name":"lenient","id":null,"x":1e999,"config":{"k":null}} rest')
     assert.same({ "lenient", { k = "" } }, { created.name, created.config })
+    local twice = create("/v2/apps", '{"name":"twice","config":{"a":"1","b":"1"},"Config": {"b":"2"}}')
+    assert.same({ a = "1", b = "2" }, twice.config)
     assert.same({ 200, app }, { table.unpack({ call("PUT", "/v2/apps/" .. app.id, "null") }, 1, 2) })
   end)
 
@@ -69,6 +71,9 @@ describe("the management API", function()
       ['{"memory":18446744073709551616}'] = "memory: expected a whole number of 64 bits, 0 or more",
       ['{"timeout":2147483648}'] = "timeout: expected a whole number of 32 bits",
       ['{"config":{"k":1}}'] = 'config: expected a string for "k"',
+      ['{"config":{"k":false}}'] = 'config: expected a string for "k"',
+      ['{"config":{"k":1e999}}'] = "config: expected an object of strings",
+      ['{"config":["k"]}'] = "config: expected an object",
       ['{"annotations":[]}'] = "annotations: expected an object",
       ['{"created_at":"2023-02-29T00:00:00Z"}'] = "created_at: expected an RFC 3339 time",
     } do

@@ -47,11 +47,16 @@ function READERS.annotations(text, earlier)
 end
 
 function READERS.config(text, earlier)
-  local members, map = READERS.annotations(text), earlier or {}
-  if not members then return nil, "an object" end
-  for key, value in pairs(members) do
-    map[key] = value == "null" and "" or READERS.string(value)
-    if not map[key] then return nil, "a string for " .. record.quote(key) end
+  local object = json.decode(text)
+  if object == json.null then return earlier or {} end
+  if not text:find "^%s*{" then return nil, "an object" end
+  if not object then return nil, "an object of strings" end
+  local map = earlier or object
+  for key, value in pairs(object) do
+    if value ~= json.null and type(value) ~= "string" then
+      return nil, "a string for " .. record.quote(key)
+    end
+    map[key] = value == json.null and "" or value
   end
   return map
 end
