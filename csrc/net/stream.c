@@ -206,7 +206,8 @@ static void peek(fn_stream *stream, char *room) {
   stream->peeks_next = false;
   ssize_t size = recv(descriptor(stream), room, MAX_PEEKED, MSG_PEEK);
   if (size < 0 && errno != EAGAIN && errno != EINTR) end(stream, -errno);
-  if (size <= 0) return; /* libuv's next read finds the end */
+  /* libuv's next read finds the end, or takes a longer piece with all that came with it. */
+  if (size <= 0 || size == MAX_PEEKED) return;
   stream->peeked = (size_t)size;
   stream->events->on_data(stream->owner, (fn_span){room, (size_t)size});
   drop_peeked(stream);

@@ -33,8 +33,9 @@ void fn_stream_attach(fn_stream *stream, const fn_stream_events *events, void *o
 /* Costs nothing if nothing changes. A TLS handshake needs reading to be on. */
 void fn_stream_set_reading(fn_stream *stream, bool reading);
 
-/* Leaves the next piece in the socket until on_data has returned. Taking bytes off a unix socket wakes a
- * peer that waits on it, for nothing, and that costs less once they have been passed on. Not for TLS. */
+/* Leaves the next piece, if it is short, in the socket until on_data has returned. Taking bytes off a unix
+ * socket wakes a peer that waits on it, for nothing, and that costs less once they have been passed on. Not
+ * for TLS. */
 void fn_stream_peek_next(fn_stream *stream);
 
 /* Writes what the socket takes now, and queues a copy of up to `queue_limit` more bytes. Returns how many

@@ -30,33 +30,46 @@ local function connect(answer)
   return client, peer
 end
 
-local function call(client)
-  return wait.run(function()
-    assert(client:send("", "", "id", 30, LIMIT, false))
-    local status, _, code = client:head(false)
-    if not status then return nil, code end
-    local content = assert(client:read_all(LIMIT))
-    local text = body.text(content, LIMIT)
-    body.close(content)
-    return text
-  end)
+local function exchange(client)
+  assert(client:send("", "", "id", 30, LIMIT, false))
+  local status, _, code = client:head(false)
+  if not status then return nil, code end
+  local content = assert(client:read_all(LIMIT))
+  local text = body.text(content, LIMIT)
+  body.close(content)
+  return text
 end
+
+local function call(client) return wait.run(exchange, client) end
 
 local function reply(content, header)
   return ("HTTP/1.1 200 OK\r\n%sContent-Length: %d\r\n\r\n%s"):format(header or "", #content, content)
 end
 
+local PEEK = 16384
+local FILLS_PEEK = PEEK - (#reply(("x"):rep(PEEK)) - PEEK)
+
 describe("the client of a function's socket", function()
   it("gets each byte once, from replies shorter and longer than a peek", function()
     local content
     local client, peer = connect(function(pipe) pipe:write(reply(content)) end)
-    local fits = 16384 - (#reply(("x"):rep(16384)) - 16384)
-    for _, size in ipairs { 0, 1, fits - 1, fits, fits + 1, 200000, 1 } do
+    for _, size in ipairs { 0, 1, FILLS_PEEK - 1, FILLS_PEEK, FILLS_PEEK + 1, 200000, 1 } do
       content = uv.random(size)
       assert.is_true(call(client) == content, size .. " bytes")
       assert.is_true(client:in_step())
     end
     assert.equal(1, peer.connections)
+  end)
+
+  it("notices bytes that came behind a reply, wherever a peek ends", function()
+    for _, size in ipairs { 1, FILLS_PEEK - 1, FILLS_PEEK, FILLS_PEEK + 1 } do
+      local client = connect(function(pipe) pipe:write(reply(("x"):rep(size)) .. reply "stale") end)
+      local in_step = wait.run(function()
+        assert(#exchange(client) == size)
+        return client:in_step()
+      end)
+      assert.is_false(in_step, size .. " bytes")
+    end
   end)
 
   it("closes without a reset when a reply asks it to close", function()
