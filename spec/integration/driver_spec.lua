@@ -145,10 +145,15 @@ describe("the Docker driver", function()
   end)
 
   case("samples the containers that were used when its metrics are scraped", function()
+    -- Earlier cases may have left samples too, but none in this container's bucket.
+    local function samples()
+      local text, bucket = metrics.render(), 'fn_docker_stats_mem_limit_bucket{le="%d"} (%%d+)'
+      return (text:match(bucket:format(256 * MIB)) or 0) - (text:match(bucket:format(128 * MIB)) or 0)
+    end
     local handle = rig:run { memory = 200 * MIB }
+    assert.equal(0, samples())
     handle:usage()
-    local function limits() return tonumber(metrics.render():match "fn_docker_stats_mem_limit_sum (%d+)") end
-    assert.equal(0, wait.eventually(limits, "a sample") % (200 * MIB))
+    wait.eventually(function() return samples() == 1 end, "a sample")
     assert(handle:close())
   end)
 
