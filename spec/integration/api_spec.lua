@@ -72,7 +72,7 @@ describe("the management API", function()
       ['{"timeout":2147483648}'] = "timeout: expected a whole number of 32 bits",
       ['{"config":{"k":1}}'] = 'config: expected a string for "k"',
       ['{"config":{"k":false}}'] = 'config: expected a string for "k"',
-      ['{"config":{"k":1e999}}'] = "config: expected an object of strings",
+      ['{"config":{"k":1e999}}'] = 'config: expected a string for "k"',
       ['{"config":["k"]}'] = "config: expected an object",
       ['{"annotations":[]}'] = "annotations: expected an object",
       ['{"created_at":"2023-02-29T00:00:00Z"}'] = "created_at: expected an RFC 3339 time",
