@@ -1,5 +1,6 @@
 """Asks the runner at argv[1] with gRPC's own library, and prints what it answered, as JSON."""
 import json
+import os
 import sys
 
 import grpc
@@ -26,4 +27,5 @@ print(json.dumps({
     "no_eof": ask("Engage", try_call),
     "nothing": ask("Engage"),
     "too_large": ask("Engage", bytes(4 * 1024 * 1024 + 1)),
-}))
+}), flush=True)
+os._exit(0)  # at a normal exit, a call's finalizer can wait for ever on a lock that a stopped thread holds
