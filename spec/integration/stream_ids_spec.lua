@@ -21,6 +21,7 @@ describe("an lb's connection to a runner", function()
       expect.body(lb:invoke(fn, { body = "call " .. i }), "call " .. i)
     end
     assert.equal(8, #runner.attempts)
+    lb:stop() -- which completes its log
     assert.equal(3, select(2, lb:log():gsub("connected to a runner", "")))
   end)
 end)

@@ -41,7 +41,7 @@ describe("the command line", function()
   it("warns of a plain file as body_folder", function()
     local path = files.write(folder .. "/plain", "")
     local server <close> = Server.start { env = { FN_NODE_TYPE = "api", FN_BODY_PATH = path } }
-    assert.matches("body_folder .* is not a folder", server:log())
+    assert.matches("body_folder .* is not a folder", server:logged "body_folder")
   end)
 
   it("serves and stops with its standard descriptors closed", function()
