@@ -33,7 +33,8 @@ function M.load(target, connections, seconds, header)
   end
   local before = M.cpu_us(target.pid)
   local result = assert(json.decode(process.output(command, { timeout = 120000 }):match "{.*}"))
-  assert(result.failed == 0 and result.calls > 0, ("%s: %d calls failed"):format(target.url, result.failed))
+  assert(result.failed == 0, ("%s: %d calls failed"):format(target.name, result.failed))
+  assert(result.calls > 0, ("%s answered no call in %g s"):format(target.name, seconds))
   result.rate, result.cpu_us = result.calls / result.seconds, (M.cpu_us(target.pid) - before) / result.calls
   return result
 end
