@@ -6,9 +6,6 @@
 local patterns = require "fn.server.patterns"
 local url = require "fn.server.url"
 
----The triggers that are known to be no patterns, which spares their calls a look at the source.
-local literal = setmetatable({}, { __mode = "k" }) ---@type table<fn.Trigger, true>
-
 ---@class fn.TriggerIndex
 ---@field list fn.Trigger[] what it was made from
 ---@field exact table<string, fn.Trigger> by source
@@ -52,11 +49,19 @@ end
 ---@return fn.Trigger, nil, fn.Headers?
 local function exact_hit(trigger, target)
   local source = trigger.source
-  if not source:find("{", 1, true) and source:sub(-1) ~= "*" then
-    literal[trigger] = true
-    return trigger
-  end
+  if not source:find("{", 1, true) and source:byte(-1) ~= 42 then return trigger end -- "*"
   return trigger, nil, select(2, match(patterns.compile { trigger }, source, target))
+end
+
+---@private
+---@param app fn.App
+---@param source string
+---@param target string
+---@return fn.Trigger?, fn.Error?, fn.Headers?
+function Triggers:find_exact(app, source, target)
+  local trigger, err = self.catalog:trigger_by_source(app.id, "http", source)
+  if not trigger then return nil, err end
+  return exact_hit(trigger, target)
 end
 
 ---@param app fn.App
@@ -67,10 +72,8 @@ end
 function Triggers:find(app, source, target)
   local seen, miss = self.indexes[app], nil
   if not (seen and seen.root) or seen.exact[source] then
-    local trigger, err = self.catalog:trigger_by_source(app.id, "http", source)
-    if literal[trigger] then return trigger end
-    if trigger then return exact_hit(trigger, target) end
-    if err and err.status ~= 404 then return nil, err end
+    local trigger, err, parameters = self:find_exact(app, source, target)
+    if not err or err.status ~= 404 then return trigger, err, parameters end
     miss = err
   end
 
@@ -80,10 +83,7 @@ function Triggers:find(app, source, target)
   local trigger, parameters = match(index.root, source, target)
   if trigger then return trigger, nil, parameters end
   if miss then return nil, miss end
-  -- Another node may have made it since the list was read.
-  trigger, err = self.catalog:trigger_by_source(app.id, "http", source)
-  if not trigger then return nil, err end
-  return exact_hit(trigger, target)
+  return self:find_exact(app, source, target) -- another node may have made it since the list was read
 end
 
 local M = {}
