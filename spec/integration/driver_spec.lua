@@ -151,9 +151,12 @@ describe("the Docker driver", function()
       return (text:match(bucket:format(256 * MIB)) or 0) - (text:match(bucket:format(128 * MIB)) or 0)
     end
     local handle = rig:run { memory = 200 * MIB }
+    local function limits() return metrics.render():match "fn_docker_stats_mem_limit_sum (%d+)" or 0 end
+    local before = limits()
     assert.equal(0, samples())
     handle:usage()
     wait.eventually(function() return samples() == 1 end, "a sample")
+    assert.equal(200 * MIB, limits() - before)
     assert(handle:close())
   end)
 
